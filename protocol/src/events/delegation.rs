@@ -21,6 +21,11 @@ wire! {
         pub label: String,
     }
 
+    /// In a parent's log: it started this child for one answer.
+    pub struct SubagentCall {
+        pub child_id: String,
+    }
+
     /// In a child's log: what kind of child it is.
     pub struct SubagentDescriptor {
         pub mode: SubagentMode,

@@ -5,6 +5,7 @@ mod commands;
 mod context;
 mod delegation;
 mod jobs;
+mod ledger;
 mod planning;
 mod plugins;
 mod policy;
@@ -15,6 +16,7 @@ pub use commands::*;
 pub use context::*;
 pub use delegation::*;
 pub use jobs::*;
+pub use ledger::*;
 pub use planning::*;
 pub use plugins::*;
 pub use policy::*;
@@ -174,7 +176,10 @@ vocabulary! {
     "agent/inbox/spliced" => InboxSpliced,
     "request/header" => RequestHeaderChanged,
     "request/context" => RequestContext,
+    "request/parts" => RequestParts,
     "request/digest" => RequestDigest,
+    "llm/usage" => LlmUsage,
+    "budget/change" => BudgetChanged,
     "llm/retry" => LlmRetry,
     "llm/retry-started" => LlmRetryStarted,
     "session/tree" => SessionTree,
@@ -194,6 +199,7 @@ vocabulary! {
     "tool/ptc-dispatch-start" => DispatchStart,
     "tool/ptc-dispatch" => Dispatch,
     "subagent/catalog" => SubagentCatalog,
+    "subagent/call" => SubagentCall,
     "subagent/descriptor" => SubagentDescriptor,
     "subagent/activity" => SubagentActivity,
     "tool-workflow/run-start" => WorkflowRunStart,

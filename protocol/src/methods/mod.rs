@@ -5,6 +5,7 @@ mod config;
 mod daemon;
 mod guests;
 mod history;
+mod ledger;
 mod planning;
 mod session;
 
@@ -13,6 +14,7 @@ pub use config::*;
 pub use daemon::*;
 pub use guests::*;
 pub use history::*;
+pub use ledger::*;
 pub use planning::*;
 use schemars::{Schema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
@@ -87,6 +89,11 @@ methods! {
     "approval/list": ApprovalList => Inbox,
     "approval/respond": ApprovalRespond => Empty,
     "question/respond": QuestionRespond => Empty,
+    "usage/report": UsageReport => UsageTable,
+    "usage/session": UsageSession => SessionUsage,
+    "budget/get": BudgetGet => Budgets,
+    "budget/set": BudgetSet => Budgets,
+    "log/request": LogRequest => SentRequest,
     "log/verify": LogVerify => LogReport,
     "log/repair": LogRepair => LogRepaired,
 }

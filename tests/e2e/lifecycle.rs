@@ -135,3 +135,17 @@ fn an_idle_session_holds_no_descriptor() {
     let mut targets = descriptors.filter_map(|entry| entry.unwrap().path().read_link().ok());
     assert_eq!(targets.find(|target| target.starts_with(world.home.join("dshd/sessions"))), None);
 }
+
+#[test]
+fn under_systemd_the_first_client_starts_it_and_the_socket_outlives_it() {
+    let (world, model) = (World::new(), Model::new(replies![bash("ls /proc/$$/fd; echo \"[$LISTEN_FDS]\"")]));
+    let socket = world.home.join("dshd/dshd.sock");
+    let mut command = world.command("systemd-socket-activate", &model);
+    command.env("SYSTEMD_LOG_LEVEL", "warning").arg("--listen").arg(&socket);
+    command.args(world.env_for(&model).keys().map(|name| format!("--setenv={name}"))).arg(DSHD);
+    let mut daemon = world.daemon_with(&mut command);
+    assert_eq!(daemon.client().turn("s", "Go.").results(), ["0\n1\n2\n[]\n"]);
+    assert_eq!(status(&world, &model)["socket"], json!(socket));
+    assert_eq!(world.dsh(&model, &["daemon", "stop"]).ok(), "stopped\n");
+    assert!(daemon.process.wait().success() && socket.exists());
+}

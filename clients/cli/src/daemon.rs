@@ -90,7 +90,12 @@ fn describe(info: &DaemonInfo) -> Result<()> {
 
 async fn logs(env: &Env, follow: bool) -> Result<()> {
     let path = daemon::log_path(env);
-    let missing = || format!("no log at {}; a daemon that you started by hand logs to its stderr", path.display());
+    let missing = || {
+        format!(
+            "no log at {}; a daemon started by hand logs to stderr, and under systemd to the journal",
+            path.display()
+        )
+    };
     let mut file = std::fs::File::open(&path).with_context(missing)?;
     loop {
         let mut bytes = Vec::new();

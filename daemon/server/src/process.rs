@@ -20,7 +20,7 @@ use crate::{
     connection::{Connection, Opener},
     host::Host,
     methods,
-    socket::Socket,
+    socket::{Inherited, Socket},
 };
 
 /// How long a stopping runtime waits for its plugins, and then for its clients to read what is left.
@@ -39,7 +39,7 @@ struct Args {
     sandbox: bool,
     #[arg(last = true, requires = "sandbox")]
     command: Vec<String>,
-    /// Where to listen [default: $DSH_SOCKET, or $DSH_HOME/dshd/dshd.sock]
+    /// Where to listen, unless systemd passes a socket [default: $DSH_SOCKET, or $DSH_HOME/dshd/dshd.sock]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// The profile of sessions that name none
@@ -65,20 +65,28 @@ struct Args {
     drain: Duration,
 }
 
+impl Args {
+    fn is_private(&self) -> bool {
+        self.stdio || self.sandbox
+    }
+}
+
 fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 pub fn main(builtins: Builtins) -> ExitCode {
-    let (args, env) = (Args::parse(), Arc::new(Env::current()));
+    let args = Args::parse();
     let start = || {
-        prepare(&env, args.stdio || args.sandbox)?;
+        let inherited = if args.is_private() { None } else { Inherited::take()? };
+        let env = Arc::new(Env::current());
+        prepare(&env, args.is_private())?;
         // The threads that a burst of file work starts hold memory for as long as they wait for more.
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .thread_keep_alive(Duration::from_secs(1))
             .enable_all()
             .build()?;
-        let served = runtime.block_on(runtime.spawn(run(args, env, builtins)))?;
+        let served = runtime.block_on(runtime.spawn(run(args, env, inherited, builtins)))?;
         // A read of stdin may be blocking one of its threads.
         runtime.shutdown_background();
         served
@@ -110,10 +118,11 @@ fn prepare(env: &Env, is_private: bool) -> Result<()> {
     Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?)
 }
 
-async fn run(args: Args, env: Arc<Env>, builtins: Builtins) -> Result<ExitCode> {
+async fn run(args: Args, env: Arc<Env>, inherited: Option<Inherited>, builtins: Builtins) -> Result<ExitCode> {
     let mut signals = Signals::new()?;
     let cwd = std::env::current_dir().context("the current directory is gone")?;
-    let path = (!args.stdio && !args.sandbox).then(|| cwd.join(args.socket.unwrap_or_else(|| paths::socket(&env))));
+    let named = inherited.as_ref().map(|socket| &socket.path).or(args.socket.as_ref());
+    let path = (!args.is_private()).then(|| cwd.join(named.cloned().unwrap_or_else(|| paths::socket(&env))));
     let runtime = Runtime { home: paths::home(&env), socket: path.clone(), env: env.clone() };
     let patch_files = args.patch.iter().map(|file| cwd.join(file)).collect();
     let model = ModelChoice {
@@ -135,9 +144,14 @@ async fn run(args: Args, env: Arc<Env>, builtins: Builtins) -> Result<ExitCode> 
     let (handlers, mut clients) = (Arc::new(methods::handlers()), JoinSet::new());
     let mut lock = None;
     if let Some(path) = path {
-        let (socket, held) =
-            Socket::bind(&path).await.with_context(|| format!("cannot listen on {}", path.display()))?;
-        lock = Some(held);
+        let socket = if let Some(inherited) = inherited {
+            Socket::adopt(inherited)?
+        } else {
+            let (socket, held) =
+                Socket::bind(&path).await.with_context(|| format!("cannot listen on {}", path.display()))?;
+            lock = Some(held);
+            socket
+        };
         tracing::info!("dshd {} is listening on {}", dshd_protocol::VERSION, path.display());
         loop {
             tokio::select! {

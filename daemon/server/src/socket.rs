@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use listenfd::ListenFd;
 use nix::unistd::geteuid;
 use tokio::net::{UnixListener, UnixStream};
 
@@ -16,10 +17,31 @@ const HANDOVER: Duration = Duration::from_secs(30);
 
 pub struct Socket {
     listener: UnixListener,
-    path: PathBuf,
+    /// The file to remove at the end. One that systemd made stays, so that the next client starts the daemon again.
+    own: Option<PathBuf>,
+}
+
+/// A socket that systemd listens on for us.
+pub struct Inherited {
+    listener: std::os::unix::net::UnixListener,
+    pub path: PathBuf,
+}
+
+impl Inherited {
+    /// Call it before any thread starts, since it removes `LISTEN_FDS` from the environment.
+    pub fn take() -> Result<Option<Self>> {
+        let listener = ListenFd::from_env().take_unix_listener(0).context("ListenStream must be a path")?;
+        let Some(listener) = listener else { return Ok(None) };
+        let path = listener.local_addr()?.as_pathname().context("ListenStream must be a path")?.into();
+        listener.set_nonblocking(true)?;
+        Ok(Some(Self { listener, path }))
+    }
 }
 
 impl Socket {
+    pub fn adopt(inherited: Inherited) -> Result<Self> {
+        Ok(Self { listener: UnixListener::from_std(inherited.listener)?, own: None })
+    }
     /// Returns the socket, and the lock, which is to be kept until the process ends.
     pub async fn bind(path: &Path) -> Result<(Self, File)> {
         let directory = path.parent().context("the socket path has no directory")?;
@@ -41,7 +63,7 @@ impl Socket {
         }
         let listener = UnixListener::bind(path)?;
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
-        Ok((Self { listener, path: path.into() }, lock))
+        Ok((Self { listener, own: Some(path.into()) }, lock))
     }
 
     /// The next connection from this same user.
@@ -63,6 +85,6 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        let _ = self.own.as_ref().map(fs::remove_file);
     }
 }

@@ -130,19 +130,19 @@ pub struct Timing {
 }
 
 impl Stepper {
-    /// `step` gives the call of a step, and a text that its result must bring to the next request.
+    /// `step` gives the call of a step, and a text that its result must hold.
     pub fn new(count: usize, step: impl Fn(usize) -> (Part, String) + Send + Sync + 'static) -> Self {
         let log = Arc::<Mutex<Vec<Timing>>>::default();
         let timings = log.clone();
         let model = Model::unrecorded(move |request: &Request| {
             let number = timings.lock().unwrap().len();
-            if (1..=count).contains(&number) {
-                // From the end, where the result is: a long history is not read.
-                assert!(
-                    request.body.rfind(&step(number - 1).1).is_some(),
-                    "step {number} failed: {}",
-                    request.results().pop().unwrap_or_default()
-                );
+            // The last request holds every result, so a long history is parsed only once.
+            if number == count {
+                let results = request.results();
+                assert!(results.len() >= count, "{count} steps gave {} results", results.len());
+                for (number, result) in results[results.len() - count..].iter().enumerate() {
+                    assert!(result.contains(&step(number).1), "step {number} failed: {result}");
+                }
             }
             let body = request.encode(&[if number < count { step(number).0 } else { text("Done.") }]);
             timings.lock().unwrap().push(Timing {

@@ -58,6 +58,8 @@ fn small_tree(who: &Contender, files: usize, bytes: usize) -> Vec<(String, f64)>
     let mut agent = who.launch(&scratch, &stepper.model.url);
     agent.run();
     agent.stop();
+    // A refused edit names its path too.
+    assert!((0..STEPS).all(|file| fs::read_to_string(scratch.ws.join(path(file))).unwrap().starts_with("// pin")));
     let names = [
         format!("read, {} KB", bytes / 1000),
         format!("grep, {files} files"),

@@ -1,0 +1,21 @@
+# docker build -f packaging/Dockerfile -t dshd .
+FROM node:22-bookworm-slim AS node
+
+FROM rust:1.95-bookworm AS build
+COPY --from=node /usr/local/ /usr/local/
+WORKDIR /source
+COPY . .
+RUN cargo install --locked --path . --root /built
+
+# A base to build on: add the compilers and tools that your projects need.
+FROM debian:bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates git tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 dsh \
+    && install -d -o dsh -g dsh /workspace \
+    && install -d -o dsh -g dsh -m 700 /home/dsh/.dsh
+COPY --from=build /built/bin/ /usr/local/bin/
+USER 1000
+WORKDIR /workspace
+ENTRYPOINT ["tini", "--", "dsh"]

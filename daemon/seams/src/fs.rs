@@ -20,6 +20,12 @@ services!("fs" => dyn Fs);
 /// a read or a search; a change is made whole or not at all.
 #[async_trait]
 pub trait Fs: Send + Sync + 'static {
+    /// Whether the files are on another machine, so that their paths mean nothing here. Ask the provider that the
+    /// session sees, which [`crate::files::fs`] gives.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     async fn read(&self, policy: Arc<Policy>, request: Read) -> Result<Window>;
 
     async fn change(&self, policy: Arc<Policy>, request: Change) -> Result<Changed>;

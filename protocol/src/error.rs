@@ -21,6 +21,8 @@ words! {
         Storage,
         BadConfig,
         AlreadyDecided,
+        /// The session is in a turn. Wait for its end, or cancel it.
+        Busy,
         /// Too many requests in flight, or too many queued prompts. Try again.
         Overloaded,
         FrameTooLarge,

@@ -27,6 +27,12 @@ pub struct Step {
     pub cancel: CancellationToken,
 }
 
+/// Around the loop's whole turn, however it ends. `turn/end` is logged when the last listener has returned.
+pub struct Turn {
+    pub step: Step,
+    pub messages: Vec<Message>,
+}
+
 /// Before each request, with the messages that are about to enter the history. A listener may add to them, change the
 /// history, or end the turn. It runs again, with no messages, before a step is repeated.
 pub struct PreStep {
@@ -57,6 +63,7 @@ pub struct Input {
     pub message: Message,
 }
 
+event!(Waterfall "agent/turn": Turn, Output = EndReason);
 event!(Waterfall "agent/pre-step": PreStep, Output = Result<Vec<Message>, EndReason>);
 event!(Waterfall "agent/request": AgentRequest, Output = ModelChoice);
 event!(Hook "agent/request-failed": RequestFailed, Answer = ());

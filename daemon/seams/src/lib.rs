@@ -22,6 +22,7 @@ macro_rules! event {
 pub mod agent;
 pub mod approval;
 pub mod attachments;
+pub mod caller;
 pub mod commands;
 pub mod credentials;
 pub mod draft;
@@ -35,6 +36,7 @@ pub mod llm;
 pub mod lsp;
 pub mod projection;
 pub mod prompt;
+pub mod relocate;
 pub mod runtime;
 pub mod sandbox;
 pub mod session;

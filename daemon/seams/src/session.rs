@@ -215,14 +215,27 @@ where
     A: Future<Output = Result<M::Result, Error>> + Send + 'static,
 {
     ctx.hook(move |invoke: Arc<Invoke>| {
-        let params = (invoke.method == M::NAME).then(|| serde_json::from_str(invoke.params.get()));
-        let work = params.map(|params| params.map(|params| handler(invoke.session.clone(), params)));
-        async move {
-            let Some(work) = work else { return Ok(None) };
-            Ok(Some(match work?.await {
-                Ok(result) => Ok(serde_json::to_value(result)?),
-                Err(error) => Err(error),
-            }))
-        }
+        answer(invoke.method, &invoke.params, |params| handler(invoke.session.clone(), params))
+    })
+}
+
+type Answer = Result<Option<Result<serde_json::Value, Error>>, dshd_kernel::Fault>;
+
+/// What `handler` says, if `method` is `M`.
+pub(crate) fn answer<M: dshd_protocol::Method, A>(
+    method: &str,
+    params: &RawValue,
+    handler: impl FnOnce(M) -> A,
+) -> dshd_kernel::BoxFuture<'static, Answer>
+where
+    A: Future<Output = Result<M::Result, Error>> + Send + 'static,
+{
+    let work = (method == M::NAME).then(|| serde_json::from_str(params.get()).map(handler));
+    Box::pin(async move {
+        let Some(work) = work else { return Ok(None) };
+        Ok(Some(match work?.await {
+            Ok(result) => Ok(serde_json::to_value(result)?),
+            Err(error) => Err(error),
+        }))
     })
 }

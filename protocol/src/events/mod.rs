@@ -48,7 +48,7 @@ wire! {
         pub cwd: String,
         /// The session that this one was forked from, salvaged from or started by.
         pub parent_session: Option<String>,
-        /// `subagent`, `fork`, `repair` or `import`.
+        /// `subagent`, `fork`, `repair`, `import`, `replay` or `compare`.
         pub origin: Option<String>,
         /// The log begins with events copied from its parent.
         #[serde(default)]
@@ -186,6 +186,7 @@ vocabulary! {
     "session/model" => ModelChoice,
     "session/title" => SessionTitle,
     "session/end-seed" => SessionEndSeed,
+    "session/imported" => SessionImported,
     "working-directory/change" => WorkingDirectoryChange,
     "compaction/start" => CompactionStart,
     "compaction/summary" => CompactionSummary,

@@ -47,6 +47,12 @@ wire! {
         pub inherited: bool,
     }
 
+    /// The events before this one came from an exported file.
+    pub struct SessionImported {
+        /// The workspace that they were recorded in.
+        pub cwd: String,
+    }
+
     pub struct WorkingDirectoryChange {
         pub cwd: String,
     }

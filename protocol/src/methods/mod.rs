@@ -7,6 +7,8 @@ mod guests;
 mod history;
 mod ledger;
 mod planning;
+mod replay;
+mod rewind;
 mod session;
 
 pub use commands::*;
@@ -16,6 +18,8 @@ pub use guests::*;
 pub use history::*;
 pub use ledger::*;
 pub use planning::*;
+pub use replay::*;
+pub use rewind::*;
 use schemars::{Schema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -81,6 +85,14 @@ methods! {
     "session/list": SessionList => SessionPage,
     "session/search": SessionSearch => SearchResults,
     "session/watch": SessionWatch => Empty,
+    "session/turns": SessionTurns => Turns,
+    "session/diff": SessionDiff => Diff,
+    "session/rewind": SessionRewind => Rewound,
+    "session/rewind/undo": SessionRewindUndo => Rewound,
+    "session/replay": SessionReplay => Replayed,
+    "session/compare": SessionCompare => Compared,
+    "session/export": SessionExport => Exported,
+    "session/import": SessionImport => SessionOpened,
     "command/list": CommandList => CommandInfos,
     "command/run": CommandRun => CommandAccepted,
     "plugin/attach": PluginAttach => Empty,

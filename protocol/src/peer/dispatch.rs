@@ -165,6 +165,7 @@ pub(super) async fn read<S: Send + Sync + 'static>(
     }
     // Nobody is left to answer our own calls, and a handler may be waiting for one.
     peer.0.calls.lock().clear();
+    peer.0.hung_up.cancel();
     let _ = tokio::time::timeout(LINGER, in_flight.acquire_many(MAX_IN_FLIGHT as u32)).await;
 }
 

@@ -40,6 +40,7 @@ struct Inner {
     arrived: Notify,
     /// A notification was read or a call began: either may let the read loop go on.
     relieved: Notify,
+    hung_up: tokio_util::sync::CancellationToken,
 }
 
 type Reply = Result<Box<RawValue>, Error>;
@@ -172,6 +173,11 @@ impl Peer {
 
     pub async fn closed(&self) {
         self.0.outbox.closed.cancelled().await;
+    }
+
+    /// Waits until the other side has stopped sending. It may still be reading the answers to its last requests.
+    pub async fn hung_up(&self) {
+        self.0.outbox.closed.run_until_cancelled(self.0.hung_up.cancelled()).await;
     }
 
     /// Queues a notification. A full queue stops the reading, unless a reply is due that would then never come.

@@ -13,18 +13,19 @@ use async_trait::async_trait;
 use dshd_kernel::{Ctx, Fault};
 use dshd_protocol::{
     Block, EventData,
-    events::{AssistantMessage, Failure, ModelChoice, ModelConfig},
+    events::{AssistantMessage, Failure, ModelChoice, ModelConfig, SessionImported},
 };
 use dshd_seams::{
     SessionRef, blocking,
     draft::Draft,
     llm::{Adapter, Llm, Model, Purpose, Reply, Request},
+    relocate,
     store::Store,
 };
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{json, value::RawValue};
 
 const PROVIDER: &str = "replay";
 const MAX_LOG_BYTES: u64 = 1 << 30;
@@ -81,11 +82,7 @@ impl Adapter for Replay {
         let mut answer = recording.answers.get(played).cloned().ok_or_else(|| {
             Failure::new("REPLAY_ENDED", format!("the recording {name} has no more answers; choose a model to go on"))
         })?;
-        for block in &mut answer {
-            if let Block::ToolCall { arguments, .. } = block {
-                *arguments = relocate(arguments, &recording.workspace, &request.session.header().cwd);
-            }
-        }
+        move_calls(&mut answer, &recording.workspace, &request.session.header().cwd);
         draft.edit(|blocks| *blocks = answer);
         Ok(Reply { replay_state: Some(json!({ "played": played + 1 })), ..Reply::default() })
     }
@@ -153,6 +150,11 @@ impl Recording {
         if let Some(cwd) = cwd {
             self.workspace = cwd;
         }
+        if let Some(data) = data.filter(|_| kind == SessionImported::TYPE) {
+            // Later turns ran in the importer's workspace, so the earlier ones are moved there.
+            let recorded = serde_json::from_str::<SessionImported>(data.get())?.cwd;
+            self.answers.iter_mut().for_each(|answer| move_calls(answer, &recorded, &self.workspace));
+        }
         if let Some(data) = data.filter(|_| kind == AssistantMessage::TYPE) {
             self.answers.push(serde_json::from_str::<AssistantMessage>(data.get())?.message.content);
         }
@@ -160,24 +162,11 @@ impl Recording {
     }
 }
 
-/// Points a call's paths into this session's workspace, so that a replay does not work on the recorded one.
-fn relocate(arguments: &str, from: &str, to: &str) -> String {
-    if from.len() <= 1 {
-        return arguments.into();
-    }
-    let escape = |path: &str| {
-        let quoted = Value::from(path).to_string();
-        quoted[1..quoted.len() - 1].to_owned()
-    };
-    let (from, to) = (escape(from), escape(to));
-    let in_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
-    let (mut moved, mut copied) = (String::new(), 0);
-    for (at, _) in arguments.match_indices(&from) {
-        let (before, after) = (&arguments[..at], &arguments[at + from.len()..]);
-        if !after.starts_with(in_name) && (!before.ends_with(in_name) || before.ends_with("\\n")) {
-            moved.extend([&arguments[copied..at], &to]);
-            copied = at + from.len();
+/// Points the paths in an answer's calls to another workspace, so that a replay does not work on the recorded one.
+fn move_calls(answer: &mut [Block], from: &str, to: &str) {
+    for block in answer {
+        if let Block::ToolCall { arguments, .. } = block {
+            *arguments = relocate::in_json(arguments, from, to);
         }
     }
-    moved + &arguments[copied..]
 }

@@ -5,6 +5,7 @@ mod daemon;
 mod guests;
 mod history;
 mod options;
+mod served;
 mod session;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub fn handlers() -> Handlers<Connection> {
     daemon::register(&mut handlers);
     guests::register(&mut handlers);
     history::register(&mut handlers);
+    served::register(&mut handlers);
     session::register(&mut handlers);
     handlers.on(options::options);
     handlers

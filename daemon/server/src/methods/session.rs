@@ -6,7 +6,7 @@ use dshd_protocol::{
     ErrorKind, Event, EventData, Header, Message, Method, Role, Source, events::*, methods::*, new_id,
     notifications::Change, peer::Handlers,
 };
-use dshd_seams::{Session, SessionRef, agent::Input, blocking, index::SessionIndex, session::Invoke};
+use dshd_seams::{Session, SessionRef, agent::Input, blocking, caller::Deleted, index::SessionIndex, session::Invoke};
 
 use super::{Client, Result};
 use crate::{
@@ -78,7 +78,7 @@ async fn resume(client: Client, params: SessionResume) -> Result<Resumed> {
     Ok(Resumed { warnings })
 }
 
-async fn fork(client: Client, params: SessionFork) -> Result<SessionOpened> {
+pub async fn fork(client: Client, params: SessionFork) -> Result<SessionOpened> {
     let SessionFork { session_id: source, through_seq, patch } = params;
     // A fork goes on with the model of its source, whatever this client's default is.
     let opener = Arc::new(Opener { model: ModelChoice::default(), ..(*client.opener()?).clone() });
@@ -91,7 +91,7 @@ async fn fork(client: Client, params: SessionFork) -> Result<SessionOpened> {
     opened(&client, held).await
 }
 
-async fn close(client: Client, params: SessionClose) -> Result {
+pub async fn close(client: Client, params: SessionClose) -> Result {
     client.opener()?;
     let gate = client.host.enter(&params.session_id).await?;
     if gate.slot.live().is_none() {
@@ -107,13 +107,16 @@ async fn stored(client: &Client, id: &str) -> Result<()> {
     Ok(blocking(move || store.stat(&id).map(drop)).await?)
 }
 
-async fn delete(client: Client, SessionDelete { session_id: id }: SessionDelete) -> Result {
+pub async fn delete(client: Client, SessionDelete { session_id: id }: SessionDelete) -> Result {
     client.opener()?;
     let gate = client.host.enter(&id).await?;
     gate.unload(false).await;
     gate.remove_log().await?;
     gate.slot.feed.connections().iter().for_each(|follower| follower.unfollow(&id));
     client.host.watchers.tell(&id, Change::Deleted);
+    for fault in client.host.root.parallel(Deleted(id.clone())).await.err().into_iter().flatten() {
+        tracing::error!(session = id, "a plugin failed to remove what it kept: {fault}");
+    }
     if let Some(index) = client.host.root.get::<dyn SessionIndex>() {
         blocking(move || index.forget(&id)).await?;
     }

@@ -10,7 +10,7 @@ use dshd_protocol::{
 };
 use dshd_seams::{
     CancellationToken,
-    agent::{AgentLoop, Step},
+    agent::{self, AgentLoop, Step},
     session::{Interrupted, StatusChanged},
 };
 
@@ -79,7 +79,8 @@ impl Live {
         let Some(agent) = self.ctx.get::<dyn AgentLoop>() else {
             return Failure::new("NO_AGENT_LOOP", "no plugin provides `agentLoop`; enable the `agent-loop` row").into();
         };
-        let reason = contain(async { Ok(agent.turn(step, messages).await) }).await;
+        let run = |turn: agent::Turn| async move { agent.turn(turn.step, turn.messages).await };
+        let reason = contain(async { Ok(self.ctx.waterfall(agent::Turn { step, messages }, run).await) }).await;
         reason.unwrap_or_else(|fault| Failure::new("INTERNAL", format!("the turn {fault}")).into())
     }
 

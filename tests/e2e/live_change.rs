@@ -152,3 +152,32 @@ fn a_change_that_fails_changes_nothing() {
         assert!(offers(&model, "bash") && seen.events("session/tree").is_empty());
     }
 }
+
+#[test]
+fn a_turn_drains_if_the_daemon_is_stopped_during_a_reload() {
+    let (open, gate) = std::sync::mpsc::channel();
+    let slow = Reply::later(move |_| gate.recv().map(|()| bash("echo fine")).unwrap());
+    let (world, model) = (World::new(), Model::new(replies![slow]));
+    let mut daemon = world.daemon_with(world.command(DSHD, &model).args(["--drain", "90"]));
+    let mut client = daemon.client();
+    client.prompt("s", "Go on.");
+    eventually("the model is asked", || !model.requests().is_empty());
+
+    let script = "export const inject = ['fs']
+        export async function apply(ctx) {
+          await ctx.fs.write(ctx.host, 'loading', '')
+          while (!await ctx.fs.stat(ctx.host, 'go')) await new Promise(resolve => setTimeout(resolve, 5))
+        }";
+    world.put(world.home.join("slow.js"), script);
+    world.put(world.home.join("cordis.patch.yml"), "- insert: [{id: slow, name: ./slow.js}]");
+    eventually("the script loads", || world.ws.join("loading").exists());
+    client.call("daemon/stop", json!({}));
+    eventually("the daemon drains", || !daemon.socket.exists());
+    open.send(()).unwrap();
+    client.until_event("tool/call");
+    world.put("go", "");
+
+    let seen = client.until_idle("s");
+    assert_eq!((seen.results(), seen.reason()), (vec!["fine\n".into()], json!({"kind": "completed"})));
+    assert!(daemon.process.wait().success());
+}

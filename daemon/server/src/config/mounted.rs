@@ -194,13 +194,18 @@ impl Mounted {
 
     async fn apply(&self, plan: Arc<Plan>) -> Result<(), Error> {
         let done = CancellationToken::new();
-        let _done = done.clone().drop_guard();
-        let holds = hold_turns(&self.ctx, done).map_err(|error| ErrorKind::ShuttingDown.error(error))?;
-        let updated = self.tree().update(plan.rows.clone(), is_required).await;
-        for hold in holds {
-            hold.dispose().await;
-        }
-        updated.map_err(bad)?;
+        let holds = hold_turns(&self.ctx, done.clone()).map_err(|error| ErrorKind::ShuttingDown.error(error))?;
+        let (tree, rows) = (self.tree().clone(), plan.rows.clone());
+        // It runs to its end even if the caller is dropped: a hold that outlived `done` would restart calls for ever.
+        let update = tokio::spawn(async move {
+            let _done = done.drop_guard();
+            let updated = tree.update(rows, is_required).await;
+            for hold in holds {
+                hold.dispose().await;
+            }
+            updated
+        });
+        update.await.map_err(|error| ErrorKind::Internal.error(error))?.map_err(bad)?;
         self.profile.set(plan.profile(&self.library));
         self.state.lock().running = plan;
         Ok(())

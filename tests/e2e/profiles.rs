@@ -135,3 +135,14 @@ fn a_profile_that_upstream_made_picks_its_app() {
     }
     assert_eq!(world.dsh(&model, &["--profile", "other"]).code, Some(1));
 }
+
+#[test]
+fn a_profile_that_is_only_a_patch_starts_from_the_base_bundle() {
+    let (world, model) = (World::new(), Model::new(replies![]));
+    world.put(world.home.join("profiles/mine/cordis.patch.yml"), NO_BASH);
+    let mut runtime = world.runtime(&model);
+    let opened = runtime.call("session/create", json!({"sessionId": "s", "profile": "mine"}));
+    assert_eq!(opened, json!({"sessionId": "s"}));
+    assert_eq!(runtime.turn("s", "Go on.").reason(), json!({"kind": "completed"}));
+    assert!(model.last().tool_names().contains(&"read".into()) && !has_bash(&model.last()));
+}

@@ -14,11 +14,13 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::bad;
 
 pub const PATCH: &str = "cordis.patch.yml";
+/// The bundle of a user's profile that lists none.
+const BASE: &str = "@deepseek-ai/dsh-base";
 
 /// Each shipped bundle: its name, upstream's name for it, and its text.
 const BUNDLES: &[(&str, &str, &str)] = &[
     ("acp", "@deepseek-ai/dsh-acp-app", include_str!("../../../../bundles/acp.yml")),
-    ("base", "@deepseek-ai/dsh-base", include_str!("../../../../bundles/base.yml")),
+    ("base", BASE, include_str!("../../../../bundles/base.yml")),
     ("cordis", "dshd-cordis", include_str!("../../../../bundles/cordis.yml")),
     ("headless", "@deepseek-ai/dsh-headless", include_str!("../../../../bundles/headless.yml")),
     ("sdk", "@deepseek-ai/dsh-sdk-app", include_str!("../../../../bundles/sdk.yml")),
@@ -92,7 +94,7 @@ impl Recipe {
             let profiles = profiles.display();
             return Err(bad(format!("there is no profile {name:?}; use one of {names}, or a folder in {profiles}")));
         }
-        let default = || shipped.unwrap_or_else(|| vec![BUNDLES[0].1]).into_iter().map(String::from).collect();
+        let default = || shipped.unwrap_or_else(|| vec![BASE]).into_iter().map(String::from).collect();
         Ok(manifest(&directory, "/dsh/profile/bundles")?.unwrap_or_else(default))
     }
 

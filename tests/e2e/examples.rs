@@ -71,6 +71,8 @@ fn a_patch_replaces_the_agent_loop_with_a_script() {
     assert_eq!((outcome.reason(), outcome.answer()), (json!({"kind": "completed"}), "Said.".into()));
     assert_eq!((outcome.codes(), &*outcome.requests[1].results()[0]), (vec!["".into(), "error".into()], "hi\n"));
     assert_contains(&outcome.requests[0].body, "Be brief.");
+    // Compaction and the clients' meters read the window from this.
+    assert_eq!(outcome.events("request/context").len(), 1);
 
     let outcome = world.turn((0..9).map(|n| bash(&format!("echo {n}")).into()).collect());
     assert_eq!(outcome.reason(), json!({"kind": "blocked", "message": "the turn has used its 5 steps"}));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dshd_protocol::{Block, Event, Message, Role, Source, ToolSchema, Usage, events::*, new_id};
+use dshd_protocol::{Block, Message, Role, Source, ToolSchema, Usage, events::*, new_id};
 use dshd_seams::{
     SessionRef,
     agent::Step,
@@ -10,6 +10,7 @@ use dshd_seams::{
     draft::Draft,
     history::History,
     llm::{self, Adapter, Llm, Model, Prepared, Purpose, Reply},
+    step::{log_request, log_system_prompt},
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -127,7 +128,6 @@ struct Generate {
 pub fn generate(request: Request) -> Result<Answer> {
     let (Generate { choice, system, messages }, session) = (request.parse()?, request.session()?);
     let tools: Option<Vec<Arc<ToolSchema>>> = crate::parse(&request.params["tools"])?;
-    let system = system.map(|text| Message::new(Role::System, Source::new("system-prompt"), vec![Block::text(text)]));
     let read = |all: Vec<Value>| all.iter().map(|one| message(&request.bridge.ctx, one)).collect::<Result<Vec<_>>>();
     let messages = messages.map(read).transpose()?;
     if messages.is_none() && request.subject::<Step>().is_none() {
@@ -136,11 +136,16 @@ pub fn generate(request: Request) -> Result<Answer> {
     let (llm, cancel) = (visible::<dyn Llm>(session.ctx())?, request.cancel());
     let work = async move {
         let choice = choice.or(session.latest().unwrap_or_default());
-        let config = llm.resolve(&session, choice).await.map_err(failed)?.config;
-        let header = RequestHeader { config, tools: tools.unwrap_or_default() };
+        let (model, tools) = (llm.resolve(&session, choice).await.map_err(failed)?, tools.unwrap_or_default());
         let (request, draft) = match messages {
-            Some(messages) => (side_request(&session, header, system.into_iter().chain(messages)), Draft::default()),
-            None => (step_request(&session, header, system), Draft::live(session.clone())),
+            Some(messages) => {
+                let header = RequestHeader { config: model.config, tools };
+                (side_request(&session, header, system, messages), Draft::default())
+            }
+            None => {
+                system.into_iter().for_each(|text| log_system_prompt(&session, text));
+                (log_request(&session, model, tools), Draft::live(session.clone()))
+            }
         };
         session.flush().await?;
         let prepared = request.prepared.clone();
@@ -153,31 +158,17 @@ pub fn generate(request: Request) -> Result<Answer> {
     Ok(later(async move { cancel.run_until_cancelled(work).await.unwrap_or_else(cancelled) }))
 }
 
-fn side_request(session: &SessionRef, header: RequestHeader, messages: impl Iterator<Item = Message>) -> llm::Request {
+fn side_request(
+    session: &SessionRef,
+    header: RequestHeader,
+    system: Option<String>,
+    messages: Vec<Message>,
+) -> llm::Request {
+    let system = system.map(|text| Message::new(Role::System, Source::new("system-prompt"), vec![Block::text(text)]));
     let mut history = History::default();
-    messages.for_each(|message| history.push_unlogged(message));
+    system.into_iter().chain(messages).for_each(|message| history.push_unlogged(message));
     let (prepared, history) = (Arc::new(Prepared::new(header)), Arc::new(history));
     llm::Request { session: session.clone(), purpose: Purpose::Side("plugin"), prepared, history }
-}
-
-/// Logs what the model is about to see, and reads the request back from the log.
-fn step_request(session: &SessionRef, header: RequestHeader, system: Option<Message>) -> llm::Request {
-    let log = session.projection();
-    let (turn, step, last, prompt) = (log.turn, log.step, log.request.clone(), log.history.system().cloned());
-    drop(log);
-    if let Some(message) = system.filter(|new| prompt.as_ref().is_none_or(|old| old.message.content != new.content)) {
-        let op = prompt
-            .map_or(SurfaceOp::Append, |old| SurfaceOp::Replace(Replace { start_seq: old.seq, end_seq: old.seq }));
-        session.append(Event::new(&SystemMessage { turn, step, message }).surface(op));
-    }
-    if last.as_ref().is_none_or(|last| last.header != header) {
-        session.log(&RequestHeaderChanged { header, reason: if last.is_some() { "change" } else { "initial" }.into() });
-    }
-    let log = session.projection();
-    let (prepared, history) = (log.request.clone().expect("a header was just logged"), log.history.clone());
-    drop(log);
-    session.log(&RequestDigest { digest: prepared.digest(&history) });
-    llm::Request { session: session.clone(), purpose: Purpose::Step { turn, step }, prepared, history }
 }
 
 fn failed(failure: Failure) -> Error {

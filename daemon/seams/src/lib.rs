@@ -42,6 +42,7 @@ pub mod sandbox;
 pub mod session;
 pub mod shell;
 pub mod skills;
+pub mod step;
 pub mod store;
 pub mod subagents;
 pub mod subprocess;

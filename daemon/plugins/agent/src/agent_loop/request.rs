@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use dshd_protocol::{Block, Event, Message, Role, Source, events::*};
+use dshd_protocol::{Event, Message, Source, events::*};
 use dshd_seams::{
     SessionRef,
     agent::{AgentRequest, PreStep, RequestFailed, Step},
     draft::Draft,
-    llm::{Model, Purpose, Reply, Request},
+    llm::{Reply, Request},
     prompt::{Assembly, Rendered},
+    step::{log_request, log_system_prompt},
 };
 
 use super::{ABORTED, Loop, calls::Planned, plugin_failure};
@@ -66,48 +67,19 @@ impl Loop {
         let session = &step.session;
         let wish = AgentRequest { step: step.clone(), choice: session.latest().unwrap_or_default() };
         let choice = session.ctx().waterfall(wish, |request| async { request.choice }).await;
-        let Model { config, context_window, .. } = self.llm.now().resolve(session, choice).await?;
-        let Assembly { sections, contexts, tools, .. } = self.prompt.now().assemble(session, &config.model).await;
+        let model = self.llm.now().resolve(session, choice).await?;
+        let Assembly { sections, contexts, tools, .. } = self.prompt.now().assemble(session, &model.config.model).await;
 
-        log_system_prompt(step, join(&sections));
+        log_system_prompt(session, join(&sections));
         for message in messages.into_iter().chain(runtime_context(session, &contexts)) {
             session.append(Event::new(&UserMessage(message)).surface(SurfaceOp::Append));
         }
-        let context = RequestContext { provider: config.provider.clone(), model: config.model.clone(), context_window };
-        let (header, last) = (RequestHeader { config, tools }, session.projection().request.clone());
-        if last.as_ref().is_none_or(|last| last.header != header) {
-            session.log(&RequestHeaderChanged {
-                header,
-                reason: if last.is_some() { "change" } else { "initial" }.into(),
-            });
-        }
-        if session.latest().as_ref() != Some(&context) {
-            session.log(&context);
-        }
-
-        let (prepared, history) = {
-            let log = session.projection();
-            (log.request.clone().expect("a header was just logged"), log.history.clone())
-        };
-        session.log(&RequestDigest { digest: prepared.digest(&history) });
-        let purpose = Purpose::Step { turn: step.turn, step: step.step };
-        Ok(Request { session: session.clone(), purpose, prepared, history })
+        Ok(log_request(session, model, tools))
     }
 }
 
 fn join(parts: &[Rendered]) -> String {
     parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join("\n\n")
-}
-
-fn log_system_prompt(step: &Step, text: String) {
-    let last = step.session.projection().history.system().cloned();
-    if last.as_ref().map(|node| node.message.text()).unwrap_or_default() == text {
-        return;
-    }
-    let op =
-        last.map_or(SurfaceOp::Append, |node| SurfaceOp::Replace(Replace { start_seq: node.seq, end_seq: node.seq }));
-    let message = Message::new(Role::System, Source::new("system-prompt"), vec![Block::text(text)]);
-    step.session.append(Event::new(&SystemMessage { turn: step.turn, step: step.step, message }).surface(op));
 }
 
 /// A new snapshot, if the history holds none or another. It is appended, so that the cached prefix stays.

@@ -116,3 +116,14 @@ fn a_cancel_stops_the_program_before_its_next_call() {
     assert_eq!((&seen.reason()["kind"], seen.events("tool/ptc-dispatch-start").len()), (&json!("aborted"), 0));
     assert!(!world.ws.join("x").exists());
 }
+
+#[test]
+fn timers_fire_in_order_unless_they_are_cleared() {
+    let program = "const fired = []
+        setTimeout(word => fired.push(word), 0, 'first')
+        clearTimeout(setTimeout(() => fired.push('cleared'), 1))
+        setTimeout(() => fired.push('second'), 2)
+        await new Promise(done => setTimeout(done, 3))
+        return fired.join()";
+    assert_eq!(world().tools([code(program)]).results(), ["first,second"]);
+}

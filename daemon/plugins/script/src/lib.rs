@@ -6,6 +6,7 @@ mod expression;
 mod limits;
 mod plugin;
 mod program;
+mod timers;
 mod workflow;
 
 use std::{

@@ -23,35 +23,18 @@ class AbortSignal {
 }
 
 export default function install(native) {
-  const timers = new Map()
-  let lastTimer = 0
-  const start = repeats => (run, ms, ...args) => {
-    if (typeof run !== 'function') throw new TypeError('a timer needs a function')
-    timers.set(++lastTimer, { run, args, ms: Number(ms) || 0, repeats })
-    native.timer(lastTimer, Number(ms) || 0)
-    return lastTimer
-  }
-  const clear = id => { if (timers.delete(id)) native.timer(id, null) }
+  const { setTimeout, setInterval, clear, fire } = timers(native.timer)
   const level = name => printer(text => native.log(name, text))
   const logger = { debug: level('debug'), info: level('info'), warn: level('warn'), error: level('error') }
 
   Object.assign(globalThis, {
     console: { ...logger, log: logger.info },
-    setTimeout: start(false),
-    setInterval: start(true),
+    setTimeout,
+    setInterval,
     clearTimeout: clear,
     clearInterval: clear,
     AbortController: AbortSignal.Controller,
     AbortSignal,
   })
-  return {
-    logger,
-    stringify: value => JSON.stringify(value, plain),
-    fire(id) {
-      const { run, args, ms, repeats } = timers.get(id)
-      if (repeats) native.timer(id, ms)
-      else timers.delete(id)
-      return run(...args)
-    },
-  }
+  return { logger, stringify: value => JSON.stringify(value, plain), fire }
 }

@@ -2,14 +2,10 @@
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     hash::BuildHasher,
     rc::Rc,
-    sync::{
-        Arc,
-        atomic::Ordering,
-        mpsc::{Receiver, RecvTimeoutError},
-    },
+    sync::{Arc, atomic::Ordering, mpsc::Receiver},
     time::{Duration, Instant},
 };
 
@@ -22,12 +18,15 @@ use super::{
     engine::{Input, Shared},
     modules::Linker,
 };
-use crate::limits::bounded;
+use crate::{
+    limits::bounded,
+    timers::{Timers, Wake},
+};
 
 pub const STACK: usize = 8 << 20;
 /// How long a script that was interrupted may take to work off its queued jobs.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
-const GLOBALS: &str = concat!(include_str!("../text.js"), include_str!("globals.js"));
+const GLOBALS: &str = concat!(include_str!("../text.js"), include_str!("../timers.js"), include_str!("globals.js"));
 const PRELUDE: &str = include_str!("prelude.js");
 
 struct State {
@@ -42,12 +41,6 @@ struct State {
     /// Rejected promises that nothing has handled so far, by their hash.
     rejected: RefCell<HashMap<u64, Error>>,
     last_request: Cell<u64>,
-}
-
-#[derive(Default)]
-struct Timers {
-    order: BTreeSet<(Instant, u64)>,
-    due: HashMap<u64, Instant>,
 }
 
 pub fn run(shared: &Arc<Shared>, inputs: Receiver<Input>, modules: Arc<Modules>, memory: usize) -> Result<()> {
@@ -122,21 +115,15 @@ impl State {
     /// The next message or timer. `None`: it is time to stop.
     fn next(&self, inputs: &Receiver<Input>) -> Option<String> {
         loop {
-            let first = self.timers.borrow().order.first().copied();
-            // Messages go first, so that a timer which is always due cannot starve them.
-            let wait = first.map_or(Duration::MAX, |(due, _)| due.saturating_duration_since(Instant::now()));
-            match (inputs.recv_timeout(wait), first) {
-                (Ok(Input::Attach(bridge)), _) => drop(self.bridge.set(bridge)),
-                (Ok(Input::Message(text, begins)), _) => {
+            match self.timers.borrow_mut().wait(inputs)? {
+                Wake::Message(Input::Attach(bridge)) => drop(self.bridge.set(bridge)),
+                Wake::Message(Input::Message(text, begins)) => {
                     self.shared.backlog.fetch_sub(text.len(), Ordering::Relaxed);
                     self.begun.borrow_mut().extend(begins);
                     return Some(text);
                 }
-                (Err(RecvTimeoutError::Timeout), Some((_, id))) => {
-                    self.timers.borrow_mut().set(id, None);
-                    return Some(json!({"timer": id}).to_string());
-                }
-                _ => return None,
+                Wake::Message(Input::Stop) => return None,
+                Wake::Timer(id) => return Some(json!({"timer": id}).to_string()),
             }
         }
     }
@@ -235,20 +222,6 @@ impl State {
             "warn" => tracing::warn!("plugin `{plugin}`: {text}"),
             "debug" => tracing::debug!("plugin `{plugin}`: {text}"),
             _ => tracing::info!("plugin `{plugin}`: {text}"),
-        }
-    }
-}
-
-impl Timers {
-    /// `None` clears the timer.
-    fn set(&mut self, id: u64, ms: Option<f64>) {
-        if let Some(due) = self.due.remove(&id) {
-            self.order.remove(&(due, id));
-        }
-        if let Some(ms) = ms {
-            let due = Instant::now() + Duration::from_millis((ms as u32).max(1).into());
-            self.due.insert(id, due);
-            self.order.insert((due, id));
         }
     }
 }

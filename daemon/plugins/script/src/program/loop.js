@@ -1,11 +1,9 @@
 // The engine's side of a program's event loop. thread.rs drives the object that this returns.
-(print, defineGlobals, data) => {
+(print, schedule, defineGlobals, data) => {
   const calls = new Map()
-  const timers = new Map()
   const unhandled = new Map()
   let lastCall = 0
   let lastTaken = 0
-  let lastTimer = 0
   let returned
   let failure
 
@@ -24,13 +22,11 @@
     lastCall++
   })
   const log = printer(print)
+  const { setTimeout, clear, fire } = timers(schedule)
   Object.assign(globalThis, {
     console: { log, info: log, warn: log, error: log, debug: log },
-    setTimeout(run, delay, ...args) {
-      timers.set(++lastTimer, { due: Date.now() + Math.min(Number(delay) || 0, 2 ** 31), run: () => run(...args) })
-      return lastTimer
-    },
-    clearTimeout: id => void timers.delete(id),
+    setTimeout,
+    clearTimeout: clear,
     onrejection: (promise, reason, isHandled) => void (isHandled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
   })
   defineGlobals(call, data)
@@ -57,18 +53,8 @@
       if (failed) reject(Object.assign(error, value))
       else resolve(value)
     },
-    // Runs the timers that are due, and gives the milliseconds until it should be called again.
-    tick() {
-      if (timers.size === 0) return
-      const sorted = [...timers].sort(([, a], [, b]) => a.due - b.due)
-      const now = Date.now()
-      if (sorted[0][1].due > now) return Math.ceil(sorted[0][1].due - now)
-      try {
-        for (const [id, { due, run }] of sorted) if (due <= now && timers.delete(id)) run()
-      } catch (error) {
-        fail(error)
-      }
-      return 0
+    fire(id) {
+      try { fire(id) } catch (error) { fail(error) }
     },
   }
 }

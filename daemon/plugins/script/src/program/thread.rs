@@ -1,6 +1,8 @@
 //! A program's thread: its engine, its limits and its event loop.
 
 use std::{
+    cell::RefCell,
+    rc::Rc,
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
@@ -15,9 +17,12 @@ use serde_json::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::Program;
-use crate::limits::bounded;
+use crate::{
+    limits::bounded,
+    timers::{Timers, Wake},
+};
 
-const LOOP: &str = concat!("{", include_str!("../text.js"), include_str!("loop.js"), "}");
+const LOOP: &str = concat!("{", include_str!("../text.js"), include_str!("../timers.js"), include_str!("loop.js"), "}");
 const FILE: &str = "program";
 const OUT_OF_MEMORY: &str = "InternalError: out of memory";
 const MAX_MEMORY: usize = 256 << 20;
@@ -130,8 +135,11 @@ impl Thread {
     fn evaluate<'js>(&self, js: &Ctx<'js>, code: &str) -> rquickjs::Result<Result<Option<String>, String>> {
         let limits = self.limits.clone();
         let print = Function::new(js.clone(), move |line: String| limits.print(&line))?;
+        let timers = Rc::new(RefCell::new(Timers::default()));
+        let own = timers.clone();
+        let schedule = Function::new(js.clone(), move |id: u64, ms: Option<f64>| own.borrow_mut().set(id, ms))?;
         let globals = (js.eval::<Function, _>(self.program.globals)?, js.json_parse(self.program.data.to_string())?);
-        let events: Object = js.eval::<Function, _>(LOOP)?.call((print, globals.0, globals.1))?;
+        let events: Object = js.eval::<Function, _>(LOOP)?.call((print, schedule, globals.0, globals.1))?;
         let mut options = EvalOptions::default();
         options.filename = Some(FILE.into());
         invoke::<()>(&events, "start", (js.eval_with_options::<Function, _>(code, options)?,))?;
@@ -154,17 +162,20 @@ impl Thread {
             if in_flight == 0 && invoke(&events, "hasReturned", ())? {
                 return invoke(&events, "result", ()).map(Ok);
             }
-            let patience = match invoke::<Option<u32>>(&events, "tick", ())? {
-                Some(milliseconds) => Duration::from_millis(milliseconds.into()),
-                None if in_flight > 0 => Duration::MAX,
-                None => return Ok(Err("it waits for a promise that nothing will settle".into())),
-            };
+            if in_flight == 0 && timers.borrow().is_empty() {
+                return Ok(Err("it waits for a promise that nothing will settle".into()));
+            }
             let began = Instant::now();
-            let reply = self.replies.recv_timeout(patience);
+            let wake = timers.borrow_mut().wait(&self.replies);
             *self.limits.deadline.lock() += began.elapsed();
-            if let Ok(Reply { id, failed, json }) = reply {
-                in_flight -= 1;
-                invoke::<()>(&events, "settle", (id, failed, js.json_parse(json)?))?;
+            match wake {
+                Some(Wake::Message(Reply { id, failed, json })) => {
+                    in_flight -= 1;
+                    invoke::<()>(&events, "settle", (id, failed, js.json_parse(json)?))?;
+                }
+                Some(Wake::Timer(id)) => invoke::<()>(&events, "fire", (id,))?,
+                // It has been stopped, which the next round finds.
+                None => {}
             }
         }
     }

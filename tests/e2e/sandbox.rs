@@ -269,7 +269,7 @@ fn asking_for_the_current_mode_is_no_escalation_and_more_needs_an_approver() {
     let world = World::new();
     let same = bash_with("touch x", json!({"sandbox_permissions": "workspace-write"}));
     let outcome = world.tools([same, escalate("touch ../outside/x", "danger-full-access")]);
-    assert_eq!(outcome.codes(), ["", "error"]);
+    assert_eq!(outcome.codes(), ["", "APPROVAL_UNAVAILABLE"]);
     assert_eq!(outcome.events("approval/asked").len(), 1);
     assert_contains(&outcome.results()[1], "--permission-mode danger-full-access");
     assert!(world.ws.join("x").exists() && !world.outside.join("x").exists());

@@ -37,16 +37,22 @@ event!(Waterfall "approval/request": ApprovalRequest, Output = Outcome);
 
 /// Asks, and turns anything but a yes into the error that the model reads.
 pub async fn require(request: ApprovalRequest) -> Result<(), ToolError> {
+    require_with_hint(request, "").await
+}
+
+/// The same for what a flag could have allowed beforehand. If nobody can be asked, the error ends with `hint`.
+pub async fn require_with_hint(request: ApprovalRequest, hint: &str) -> Result<(), ToolError> {
     let reason = request.reason.clone();
     let outcome = match request.call.session.ctx().get::<dyn Approval>() {
         Some(approval) => approval.ask(request).await,
         None => Outcome::Unavailable,
     };
-    let (code, why) = match outcome {
+    let (code, why, advice) = match outcome {
         Outcome::AllowedOnce | Outcome::AllowedForSession => return Ok(()),
-        Outcome::Rejected => ("APPROVAL_REJECTED", "the user refused it"),
-        Outcome::Unavailable => ("APPROVAL_UNAVAILABLE", "nobody can approve it in this session"),
-        Outcome::Cancelled => ("ABORTED", "the turn ended before it was approved"),
+        Outcome::Rejected => ("APPROVAL_REJECTED", "it was rejected", "Do not try to get around that."),
+        Outcome::Unavailable => ("APPROVAL_UNAVAILABLE", "nobody can approve it in this session", hint),
+        Outcome::Cancelled => ("ABORTED", "the turn ended before it was approved", ""),
     };
-    Err(ToolError::coded("ApprovalError", code, format!("the call did not run: {why} ({reason})")))
+    let message = format!("the call did not run: {why} ({reason}). {advice}");
+    Err(ToolError::coded("ApprovalError", code, message.trim_end()))
 }

@@ -6,16 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use dshd_protocol::{
-    Env,
-    events::{Outcome, SandboxMode},
-};
+use dshd_protocol::{Env, events::SandboxMode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
     Session, SessionRef,
-    approval::{Approval, ApprovalRequest},
+    approval::{ApprovalRequest, require_with_hint},
     runtime::Runtime,
     subprocess::{Command, SpawnError},
     tools::{Call, ToolError},
@@ -275,16 +272,7 @@ impl Escalation {
         let why = why.ok_or_else(|| ToolError::invalid_args("sandbox_permissions needs a justification"))?;
         let (reason, grant) = (format!("escalate sandbox to {what}: {why}"), format!("sandbox:{what}"));
         let request = ApprovalRequest { call: call.clone(), reason, grant, command, diff };
-        let outcome = match call.session.ctx().get::<dyn Approval>() {
-            Some(approval) => approval.ask(request).await,
-            None => Outcome::Unavailable,
-        };
-        let cause = match outcome {
-            Outcome::AllowedOnce | Outcome::AllowedForSession => return Ok(Arc::new(wider)),
-            Outcome::Rejected => "it was rejected; do not try to get around that".into(),
-            Outcome::Cancelled => "the turn ended first".into(),
-            Outcome::Unavailable => format!("nobody can approve it; the user can allow it with {flag}"),
-        };
-        Err(ToolError::new(format!("nothing was done: the call asked for {what}, and {cause}")))
+        require_with_hint(request, &format!("The user can allow it with {flag}.")).await?;
+        Ok(Arc::new(wider))
     }
 }

@@ -58,3 +58,18 @@ fn a_call_that_outlasts_its_timeout_is_stopped_and_the_turn_goes_on() {
     // Compiling this takes far longer than that, and cannot be interrupted.
     assert_eq!(world.tools([grep_in(r"\w{200}", ".")]).codes(), ["TOOL_TIMEOUT"]);
 }
+
+#[test]
+fn a_result_of_many_short_blocks_is_judged_by_its_whole_text() {
+    let patch = "[{id: spill-policy, config: {maxInlineTokens: 300}}, {insert: [{id: many, name: ./many.js}]}]";
+    let world = World::new().with_patch(patch);
+    let script = "export const inject = ['tools']
+        export const apply = ctx => void ctx.tools.register({
+          name: 'many', description: 'Many blocks.', execute: ({ count }) => count,
+          output: { render: (_, count) => Array(count).fill({ type: 'text', text: 'x' }) },
+        })";
+    world.put(world.home.join("many.js"), script);
+    let results = world.tools([310, 1000].map(|count| call("many", json!({"count": count})))).results();
+    assert_eq!(results[0], "x".repeat(310));
+    assert_contains(&results[1], "(Omitted ");
+}

@@ -38,12 +38,11 @@ async fn spill(max_tokens: usize, event: PostExecute, next: Next<PostExecute>) -
     let mut output = next.run(event).await;
     let texts =
         output.content.iter().filter_map(|block| if let Block::Text { text } = block { Some(&**text) } else { None });
-    let tokens: u64 = texts.clone().map(estimate_tokens).sum();
+    let text = texts.collect::<Vec<_>>().join("\n");
     // `read` is how a spilled result is read, and a program that calls a tool wants all of the result.
-    if tokens <= max_tokens as u64 || call.name == "read" || call.id != call.root_id {
+    if estimate_tokens(&text) <= max_tokens as u64 || call.name == "read" || call.id != call.root_id {
         return output;
     }
-    let text = texts.collect::<Vec<_>>().join("\n");
     let stored = match call.session.ctx().get::<dyn Fs>() {
         Some(fs) => fs.stash(Policy::of(&call.session), text.clone()).await,
         None => Err(Code::Io.error("no plugin provides `fs`")),

@@ -106,7 +106,9 @@ fn no_character_of_a_query_is_an_operator() {
     for (query, seqs) in cases.as_object().unwrap() {
         assert_eq!(&found(&mut runtime, query, "seq"), seqs, "{query}");
     }
-    assert_eq!(runtime.refusal("session/search", json!({"query": " "}))["data"]["kind"], "invalid-params");
+    for blank in [" ", "\0", "\u{1f} \u{1e}"] {
+        assert_eq!(runtime.refusal("session/search", json!({"query": blank}))["data"]["kind"], "invalid-params");
+    }
 }
 
 #[test]

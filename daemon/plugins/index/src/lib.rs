@@ -52,7 +52,7 @@ impl SessionIndex for Index {
     }
 
     fn search(&self, params: &SessionSearch) -> Result<SearchResults, Error> {
-        if params.query.trim().is_empty() || params.query.len() > MAX_QUERY_BYTES {
+        if params.query.len() > MAX_QUERY_BYTES || text::query(&params.query).is_empty() {
             return Err(ErrorKind::InvalidParams.error("a query is one or more words, in at most 4,096 bytes"));
         }
         let only = params.session_id.as_ref().map(|id| self.store.stat(id)).transpose()?;

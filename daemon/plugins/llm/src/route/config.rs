@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dshd_seams::llm::RetryPolicy;
+use dshd_seams::{http::Url, llm::RetryPolicy};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -20,6 +20,13 @@ pub struct Vendor {
     pub image_models: &'static [&'static str],
     pub context_window: u64,
     pub max_tokens: Option<u64>,
+}
+
+impl Vendor {
+    /// Whether `url` leads to the vendor's own server.
+    pub fn is_at(&self, url: &Url) -> bool {
+        Url::parse(self.url).is_ok_and(|own| own.origin() == url.origin())
+    }
 }
 
 pub const DEEPSEEK: Vendor = Vendor {
@@ -159,5 +166,15 @@ impl From<DeepSeekConfig> for RouteConfig {
             retry_policy: config.retry_policy,
             ..Self::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_host_whose_name_begins_a_vendors_is_not_the_vendor() {
+        let is_openai = |url: &str| super::OPENAI.is_at(&url.parse().unwrap());
+        assert!(is_openai("https://API.openai.com:443/v2"));
+        assert!(!is_openai("https://api/v1"));
     }
 }

@@ -39,7 +39,7 @@ impl<'a> Endpoint<'a> {
             Some(name) => credentials.find(env, workspace, &[name]).await?,
             None => None,
         };
-        let official = vendor.is_some_and(|vendor| vendor.url.starts_with(&url.origin().ascii_serialization()));
+        let official = vendor.is_some_and(|vendor| vendor.is_at(&url));
         if key.is_none() && (official || config.api_key_env.is_some() && origin != BASE_URL) {
             return Err(missing_key(route.key_variable().as_slice()));
         }

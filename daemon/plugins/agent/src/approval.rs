@@ -29,7 +29,8 @@ pub fn plugin() -> Arc<dyn Plugin> {
         ctx.hook(move |opened: Arc<SessionOpened>| async move {
             let session = &opened.session;
             if session.latest::<ApprovalPolicyChanged>().is_none() {
-                let unconfined = session.env().get("DSH_PERMISSION_MODE") == Some("danger-full-access");
+                let mode = session.env().get("DSH_PERMISSION_MODE").unwrap_or_default();
+                let unconfined = mode.trim().eq_ignore_ascii_case("danger-full-access");
                 let policy =
                     config.policy.unwrap_or(if unconfined { ApprovalPolicy::Never } else { ApprovalPolicy::Ask });
                 session.log(&ApprovalPolicyChanged { policy });

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use dshd_protocol::{Error, ErrorKind, Event, Header};
+use dshd_protocol::{
+    Error, ErrorKind, Event, Header,
+    events::{EndReason, Failure},
+};
 
 services!("sessionPersistence" => dyn Store);
 
@@ -123,9 +126,14 @@ impl From<StoreError> for Error {
     }
 }
 
-impl From<StoreError> for dshd_protocol::events::EndReason {
+impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        let code = if matches!(error, StoreError::Full(_)) { "DISK_FULL" } else { "STORAGE" };
-        dshd_protocol::events::Failure::new(code, error).into()
+        Self::new(if matches!(error, StoreError::Full(_)) { "DISK_FULL" } else { "STORAGE" }, error)
+    }
+}
+
+impl From<StoreError> for EndReason {
+    fn from(error: StoreError) -> Self {
+        Failure::from(error).into()
     }
 }

@@ -19,14 +19,7 @@ pub fn plugin() -> Arc<dyn Plugin> {
 async fn guard(Execute { call, tool }: Execute, next: Next<Execute>) -> Output {
     let Some(limit) = tool.timeout else { return next.run(Execute { call, tool }).await };
     let cancel = call.cancel.child_token();
-    let inner = Call {
-        session: call.session.clone(),
-        id: call.id.clone(),
-        root_id: call.root_id.clone(),
-        name: call.name.clone(),
-        arguments: call.arguments.clone(),
-        cancel: cancel.clone(),
-    };
+    let inner = Call { cancel: cancel.clone(), ..Call::clone(&call) };
     let mut work = pin!(next.run(Execute { call: inner.into(), tool }));
     if let Ok(output) = timeout(limit, &mut work).await {
         return output;

@@ -47,11 +47,10 @@ async fn persist(llm: Arc<dyn Llm>, call: LlmStream, next: Next<LlmStream>) -> R
         let provider = provider.clone();
         session.log(&AssistantAttempt { turn, step });
         session.log(&LlmRetry { retry_id, turn, step, provider, retry, max_retries, delay_ms, failure });
-        let flush = async || session.flush().await.map_err(|error| Failure::new("STORAGE", error));
-        flush().await?;
+        session.flush().await?;
         wait.await;
         session.log(&started);
-        flush().await?;
+        session.flush().await?;
     }
 }
 

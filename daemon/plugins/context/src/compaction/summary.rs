@@ -71,7 +71,7 @@ impl Writer<'_> {
         let end = CompactionEnd { compaction_id: compaction_id.clone(), turn, error: Some("cancelled".into()) };
         let mut running = Running(session, end);
         let outcome = async {
-            session.flush().await.map_err(|error| Failure::new("STORAGE", error))?;
+            session.flush().await?;
             let (hidden, draft) = (&history.nodes()[span.clone()], Draft::default());
             let reply = self.llm.stream(self.request(&history, span, room), draft.clone()).await?;
             let blocks = draft.take();

@@ -10,7 +10,7 @@ use std::{
 };
 
 use dshd_kernel::{Ctx, Fault};
-use dshd_protocol::Attachment;
+use dshd_protocol::{Attachment, paths};
 use dshd_seams::{
     attachments::{Attachments, MAX_IMAGE_BYTES},
     runtime::Runtime,
@@ -44,7 +44,7 @@ struct Local {
 }
 
 pub async fn apply(ctx: Ctx, config: Config) -> Result<(), Fault> {
-    let directory = ctx.service::<Runtime>()?.home.join("dshd/attachments");
+    let directory = paths::state(&ctx.service::<Runtime>()?.home).join("attachments");
     ctx.provide::<dyn Attachments>(Arc::new(Local { directory, max_dimension: config.max_dimension.get() }))?;
     Ok(())
 }

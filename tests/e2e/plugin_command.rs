@@ -110,10 +110,16 @@ fn a_bundle_from_git_joins_a_profile_and_leaves_no_trace() {
     assert!(has_bash());
     assert_eq!(fs::read_dir(world.home.join("plugins")).unwrap().count(), 0);
 
-    world.dsh(&model, &["plugin", "add", &url, "--profile", "headless"]).ok();
-    let own = world.put(world.home.join("plugins/quiet/notes.txt"), "mine");
-    assert_contains(world.dsh(&model, &["plugin", "remove", "quiet", "--profile", "headless"]).ok(), "Kept");
-    assert!(own.exists());
+    let amend = "git add . && git -c user.name=t -c user.email=t@example.com commit -q --amend --no-edit";
+    for then in ["true", amend] {
+        world.dsh(&model, &["plugin", "add", &url, "--profile", "headless"]).ok();
+        let checkout = world.home.join("plugins/quiet");
+        let own = world.put(checkout.join("notes.txt"), "mine");
+        Run::of(world.command("sh", &model).args(["-c", then]).current_dir(&checkout)).ok();
+        assert_contains(world.dsh(&model, &["plugin", "remove", "quiet", "--profile", "headless"]).ok(), "Kept");
+        assert!(own.exists());
+        fs::remove_dir_all(checkout).unwrap();
+    }
 }
 
 #[test]

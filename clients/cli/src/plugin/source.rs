@@ -65,12 +65,11 @@ pub fn clone(source: &str, into: &Path) -> Result<()> {
 
 /// Whether a checkout holds nothing that its origin does not: no changed or added file, no stash and no commit.
 pub fn is_pristine(checkout: &Path) -> bool {
-    let is_silent = |args: &[&str]| {
+    let git = |args: &[&str]| {
         let output = Command::new("git").arg("-C").arg(checkout).args(args).stderr(Stdio::null()).output();
-        output.is_ok_and(|output| output.status.success() && output.stdout.is_empty())
+        output.ok().filter(|output| output.status.success()).map(|output| output.stdout)
     };
-    // The clone is one commit deep, so every commit with a parent was made or fetched later.
-    checkout.join(".git/shallow").exists()
-        && is_silent(&["status", "--porcelain", "--ignored"])
-        && is_silent(&["rev-list", "--all", "--min-parents=1"])
+    // The clone is one commit deep, and this file names that commit.
+    fs::read(checkout.join(".git/shallow")).is_ok_and(|cloned| git(&["rev-list", "--all"]) == Some(cloned))
+        && git(&["status", "--porcelain", "--ignored"]).is_some_and(|changes| changes.is_empty())
 }

@@ -9,6 +9,11 @@ pub fn bash_with(command: &str, mut more: Value) -> Part {
     call("bash", more)
 }
 
+/// A command that asks to leave the sandbox.
+pub fn escalated(command: &str) -> Part {
+    bash_with(command, json!({"sandbox_permissions": "danger-full-access", "justification": "Needed."}))
+}
+
 /// Starts a process in a session of its own that holds a lock on `held` for as long as it lives.
 const HOLD: &str = "exec 9>held; flock 9; setsid sleep 600 >/dev/null 2>&1 & touch holding";
 
@@ -54,6 +59,13 @@ fn bad_arguments_are_errors_that_name_the_cause() {
     assert_eq!(outcome.codes(), ["INVALID_ARGS", "error", "error", "INVALID_ARGS", "INVALID_ARGS", ""]);
     let causes = ["blank", "NUL", "ws/missing: No such file", "timeoutMs", "justification", "/ws/sub\n"];
     outcome.results().iter().zip(causes).for_each(|(result, cause)| assert_contains(result, cause));
+}
+
+#[test]
+fn a_workdir_may_start_at_the_home_directory() {
+    let world = World::new();
+    let outcome = world.tools([bash_with("pwd", json!({"workdir": "~"}))]);
+    assert_eq!(outcome.results(), [format!("{}\n", world.user.display())]);
 }
 
 #[test]

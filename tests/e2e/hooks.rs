@@ -1,6 +1,10 @@
 //! Hooks in the formats of Claude Code and Codex.
 
-use crate::{replies, support::*};
+use crate::{
+    files::{read, write},
+    replies,
+    support::*,
+};
 
 const ON: &str = "- {id: hooks-claude-code, disabled: false}\n- {id: hooks-codex, disabled: false}\n";
 
@@ -19,10 +23,6 @@ fn hooked(hooks: Value) -> World {
     world
 }
 
-fn write(path: &str) -> Part {
-    call("write", json!({"file_path": path, "content": "x"}))
-}
-
 fn slash(client: &mut Client, line: &str) -> Value {
     client.call("command/run", json!({"sessionId": "s", "line": line}));
     client.until_event("command/done").last("command/done")
@@ -32,7 +32,7 @@ fn slash(client: &mut Client, line: &str) -> Value {
 fn a_hook_gets_the_call_as_claude_code_gives_it_and_exit_2_blocks() {
     let script = r#"cat > "$CLAUDE_PROJECT_DIR/input"; echo 'Not that file.' >&2; exit 2"#;
     let world = hooked(json!({"PreToolUse": [group("Edit|Write", script)]}));
-    let outcome = world.tools([write("a.txt"), bash("echo ran")]);
+    let outcome = world.tools([write("a.txt", "x"), bash("echo ran")]);
     assert_eq!(outcome.results()[0], "Error: a hook refused this call: Not that file.");
     assert_eq!(outcome.codes(), ["DENIED", ""]);
     assert!(!world.ws.join("a.txt").exists());
@@ -51,11 +51,18 @@ fn a_hook_gets_the_call_as_claude_code_gives_it_and_exit_2_blocks() {
 }
 
 #[test]
+fn a_hook_that_guards_a_path_also_sees_it_spelled_with_a_tilde() {
+    let world = hooked(json!({"PreToolUse": [group("Read", r#"if grep -qF "$HOME/diary"; then exit 2; fi"#)]}));
+    let diary = world.put(world.user.join("diary"), "Dear diary");
+    assert_eq!(world.tools([read(diary), read("~/diary")]).codes(), ["DENIED"; 2]);
+}
+
+#[test]
 fn denying_beats_asking_and_asking_beats_allowing() {
     let decide = |matcher, word| group(matcher, &answer(json!({"hookSpecificOutput": {"permissionDecision": word}})));
     let world =
         hooked(json!({"PreToolUse": [decide("*", "allow"), decide("^(Ba|Wr)", "ask"), decide("Write", "deny")]}));
-    let outcome = world.tools([write("a"), bash("true"), call("glob", json!({"pattern": "*"}))]);
+    let outcome = world.tools([write("a", "x"), bash("true"), call("glob", json!({"pattern": "*"}))]);
     assert_eq!(outcome.codes(), ["DENIED", "APPROVAL_UNAVAILABLE", ""]);
 }
 
@@ -68,7 +75,7 @@ fn hooks_add_context_rewrite_calls_and_object_to_results() {
         "PreToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": rewrite, "if": "Bash(rm *)"}]}],
         "PostToolUse": [group("Write", &answer(json!({"decision": "block", "reason": "Lint failed."})))],
     }));
-    let outcome = world.tools([bash("cd . && rm -r nothing"), bash("echo farm work"), write("a")]);
+    let outcome = world.tools([bash("cd . && rm -r nothing"), bash("echo farm work"), write("a", "x")]);
     let first = &outcome.requests[0].body;
     assert!(first.contains("Fresh start.") && first.contains("It is Friday.") && !first.contains("Welcome back."));
     outcome
@@ -104,7 +111,7 @@ fn a_failing_slow_or_unsupported_hook_is_reported_and_blocks_nothing() {
     let world = hooked(
         json!({"PreToolUse": [group("", "echo Oops >&2; exit 1"), slow, group("(", "true")], "Notification": []}),
     );
-    let outcome = world.tools([write("a")]);
+    let outcome = world.tools([write("a", "x")]);
     assert_eq!(outcome.codes(), [""]);
     for part in ["exit code 1: Oops", "ran for over 50ms", "type `prompt`", "invalid pattern", "`Notification` is not"]
     {
@@ -158,5 +165,5 @@ fn a_codex_hook_for_patches_covers_the_file_tools() {
     let world = World::new().with_patch(ON);
     let hooks = json!({"hooks": {"PreToolUse": [group("apply_patch", "exit 2")]}});
     world.put(world.user.join(".codex/hooks.json"), format!("\u{feff}{hooks:#}").replace('\n', "\r\n"));
-    assert_eq!(world.tools([write("a"), bash("true")]).codes(), ["DENIED", ""]);
+    assert_eq!(world.tools([write("a", "x"), bash("true")]).codes(), ["DENIED", ""]);
 }

@@ -12,6 +12,7 @@ use dshd_seams::{
     SessionRef,
     agent::{PreStep, Step, TurnStopping},
     approval::ApprovalRequest,
+    files::absolute,
     tools::{Call, Decision, Execute, Output, PostExecute, PreExecute},
 };
 use parking_lot::Mutex;
@@ -194,8 +195,7 @@ impl Hooks {
         (fields["tool_name"], fields["tool_use_id"]) = (json!(names[0]), json!(call.id));
         fields["tool_input"] = call.arguments.clone();
         // Hooks are written for absolute paths.
-        if let Some(path) = call.arguments["file_path"].as_str().filter(|path| !path.starts_with('~')) {
-            let path: std::path::PathBuf = call.session.cwd().join(path).components().collect();
+        if let Some(Ok(path)) = call.arguments["file_path"].as_str().map(|path| absolute(&call.session, path)) {
             fields["tool_input"]["file_path"] = path.to_string_lossy().into();
         }
         let cancelled = || Verdict { block: Some("the turn was cancelled".into()), ..Verdict::default() };
@@ -221,10 +221,7 @@ fn tool_names(tool: &str, dialect: Dialect) -> Vec<String> {
 }
 
 fn with_arguments(call: &Call, arguments: Value) -> Arc<Call> {
-    let Call { session, id, root_id, name, cancel, .. } = call;
-    let (session, id, root_id, name, cancel) =
-        (session.clone(), id.clone(), root_id.clone(), name.clone(), cancel.clone());
-    Arc::new(Call { session, id, root_id, name, arguments, cancel })
+    Arc::new(Call { arguments, ..call.clone() })
 }
 
 fn is_subagent(session: &SessionRef) -> bool {

@@ -4,6 +4,7 @@ use std::{num::NonZeroU32, path::Path, sync::Arc, time::Duration};
 
 use dshd_kernel::{NoConfig, Plugin};
 use dshd_seams::{
+    files::absolute,
     fs::Fs,
     lsp::{Lsp, Query},
     sandbox::Policy,
@@ -54,7 +55,7 @@ pub fn plugin() -> Arc<dyn Plugin> {
 
 async fn run(fs: Arc<dyn Fs>, lsp: Arc<dyn Lsp>, call: Arc<Call>, arguments: Arguments) -> Result<Output, ToolError> {
     let (session, cwd) = (&call.session, call.session.cwd());
-    let path = cwd.join(&arguments.file_path);
+    let path = absolute(session, &arguments.file_path)?;
     let text = fs.load(Policy::of(session), vec![path.clone()], MAX_FILE).await?.remove(0)?;
     if text.len() >= MAX_FILE {
         return Err(ToolError::new("a file for the language server may be at most 8 MiB"));

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use dshd_kernel::{NoConfig, Plugin};
 use dshd_seams::{
     async_trait,
+    files::absolute,
     jobs::Jobs,
     sandbox::Policy,
     shell::{Script, Shell},
@@ -115,8 +116,8 @@ async fn open(call: Arc<Call>, Arguments { name, cwd, .. }: Arguments) -> Result
     }
     let shell = session.ctx().get::<dyn Shell>().ok_or_else(|| ToolError::new("no plugin provides `shell`"))?;
     let text = format!("PS1='{PROMPT}' HISTFILE= exec bash --noprofile --norc -i");
-    let script =
-        Script { text, cwd: session.cwd().join(cwd.unwrap_or_default()), policy: Policy::of(&session), session };
+    let cwd = absolute(&session, cwd.as_deref().filter(|dir| !dir.is_empty()).unwrap_or("."))?;
+    let script = Script { text, cwd, policy: Policy::of(&session), session };
     let child = shell.start(&script, Streams::Terminal { rows: 50, columns: 200 }).await.map_err(ToolError::new)?;
     let terminal = Arc::new(Terminal {
         console: Console::new(child),

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use dshd_kernel::Plugin;
 use dshd_seams::{
+    files::absolute,
     jobs::Jobs,
     sandbox::Escalation,
     shell::{Captured, Left, Ran, Script, Shell, Spill},
@@ -99,8 +100,7 @@ async fn run(
     if timeout_ms.is_some_and(|ms| ms <= 0.0) {
         return Err(ToolError::invalid_args("timeoutMs must be above 0"));
     }
-    let mut cwd = call.session.cwd();
-    cwd.extend(workdir.filter(|dir| !dir.is_empty()));
+    let cwd = absolute(&call.session, workdir.as_deref().filter(|dir| !dir.is_empty()).unwrap_or("."))?;
     let policy = escalation.policy(&call, Some(command.clone()), None).await?;
     let script = Script { session: call.session.clone(), text: command, cwd, policy };
     let timeout = timeout_ms.map(|ms| Duration::from_millis(ms.ceil() as u64));

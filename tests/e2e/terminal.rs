@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::PermissionsExt, sync::Mutex};
 
-use crate::{replies, support::*};
+use crate::{bash::escalated, replies, support::*};
 
 /// Gives these replies in order. A new session probes the endpoint, which uses none of them up.
 fn model(replies: Vec<Reply>) -> Model {
@@ -23,11 +23,6 @@ fn start(world: &World, model: &Model) -> (Daemon, Terminal) {
 /// The last request that was no probe, as JSON.
 fn last_request(model: &Model) -> String {
     model.requests().into_iter().rfind(|request| request.body != "{}").unwrap().body
-}
-
-fn escalated(command: &str) -> Part {
-    let ask = json!({"command": command, "description": "Reach out", "sandbox_permissions": "danger-full-access", "justification": "Needed."});
-    call("bash", ask)
 }
 
 #[test]
@@ -219,10 +214,10 @@ fn a_turn_goes_on_after_detaching_and_is_found_again() {
     world.terminal(&model, &["--continue"]).shows("Half and whole.");
     world.terminal(&model, &["--resume", "old"]).shows("Older answer.");
     assert_contains(world.terminal(&model, &["attach", "none"]).shows("exit 1"), "no session id starts with");
-    let picker = world.terminal(&model, &["--resume"]);
+    let picker = world.terminal(&model, &["--resume", "--permission-mode", "read-only"]);
     picker.shows("The zebra one");
     picker.enter("zebra");
-    picker.shows("Older answer.");
+    picker.until(|screen| screen.contains("Older answer.") && screen.contains("· read-only"));
 }
 
 #[test]

@@ -49,9 +49,10 @@ pub async fn run(launcher: &Launcher, wanted: Wanted) -> Result<ExitCode> {
     let client = Client::shared(&Env::current()).await?;
     client.call(&hello).await?;
     let cwd = hello.defaults.cwd.clone();
+    let (model, permission) = (launcher.model(), launcher.permission_mode.map(|mode| mode.to_string()));
     let start = match wanted {
         Wanted::New(words) => Start::New { prompt: Some(words.join(" ")).filter(|text| !text.trim().is_empty()) },
-        Wanted::Pick => Start::Pick,
+        Wanted::Pick => Start::Pick { model: model.clone(), permission: permission.clone() },
         Wanted::Session(given) => Start::Session(resolve(&client, &given).await?),
         Wanted::Latest => Start::Session(latest(&client, cwd).await?),
         Wanted::Running => {
@@ -60,7 +61,6 @@ pub async fn run(launcher: &Launcher, wanted: Wanted) -> Result<ExitCode> {
             Start::Session(if let Some(info) = running { info.session_id } else { latest(&client, cwd).await? })
         }
     };
-    let (model, permission) = (launcher.model(), launcher.permission_mode.map(|mode| mode.to_string()));
     if let Start::Session(id) = &start
         && (permission.is_some() || model != Default::default())
     {

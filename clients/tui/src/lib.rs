@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::Result;
 use app::{App, Request};
 use dshd_client::Client;
-use dshd_protocol::methods::Initialize;
+use dshd_protocol::{events::ModelChoice, methods::Initialize};
 use screen::Screen;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -28,8 +28,14 @@ const FRAME: Duration = Duration::from_millis(16);
 const TICK: Duration = Duration::from_millis(100);
 
 pub enum Start {
-    New { prompt: Option<String> },
-    Pick,
+    New {
+        prompt: Option<String>,
+    },
+    /// The session that the user picks gets this model and permission, as far as they are given.
+    Pick {
+        model: ModelChoice,
+        permission: Option<String>,
+    },
     Session(String),
 }
 

@@ -89,7 +89,7 @@ impl App {
             ("help", _) => self.help(),
             ("login", []) => self.set_up("Keys are saved for later sessions too.".into()),
             ("new", []) => self.create(),
-            ("resume", []) => self.pick(),
+            ("resume", []) => self.pick(ModelChoice::default(), None),
             ("quit" | "exit", []) => self.request = Some(Request::Quit),
             _ => {
                 self.complain(match OWN.iter().find(|(own, ..)| *own == name) {
@@ -103,7 +103,7 @@ impl App {
     }
 
     /// Lists this workspace's sessions first.
-    pub(super) fn pick(&mut self) {
+    pub(super) fn pick(&mut self, model: ModelChoice, permission: Option<String>) {
         self.try_call(SessionList { limit: Some(1000), ..Default::default() }, |app, page| {
             let mut sessions = page.map(|page| page.sessions).unwrap_or_else(|error| {
                 app.complain(error);
@@ -119,7 +119,12 @@ impl App {
             let title = if sessions.is_empty() { "There is no other session" } else { "Resume a session" };
             let dialog = Dialog::new(title).choices(Mode::Filter, choices).field(Editor::default(), "Type to filter");
             app.show(dialog, move |app, reply| match reply {
-                Some(reply) => app.open(sessions.swap_remove(reply.chosen[0]).session_id),
+                Some(reply) => {
+                    app.open(sessions.swap_remove(reply.chosen[0]).session_id);
+                    if permission.is_some() || model != ModelChoice::default() {
+                        app.configure(model, permission);
+                    }
+                }
                 None if app.session.id.is_empty() => app.request = Some(Request::Quit),
                 None => {}
             });

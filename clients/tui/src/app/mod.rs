@@ -99,7 +99,7 @@ impl App {
                 self.create();
                 prompt.into_iter().for_each(|text| self.prompt(text, Delivery::Queue));
             }
-            Start::Pick => self.pick(),
+            Start::Pick { model, permission } => self.pick(model, permission),
             Start::Session(id) => self.open(id),
         }
     }

@@ -99,3 +99,16 @@ fn a_skill_is_a_slash_command() {
     assert_eq!(seen.last("command/done"), json!({"commandId": id, "kind": "success", "text": ""}));
     assert!(model.last().body.contains("/ship v2") && model.last().body.contains("Tag, then push."));
 }
+
+#[test]
+fn a_skills_command_passes_the_plugins_that_vet_prompts() {
+    let vet = "ctx.on('agent/input', ({ message }) => ({ kind: 'enter', content: message.content[0].text.replace(/pin \\d+/, 'pin *') }))";
+    let world = crate::scripts::with_plugin("vet.js", &format!("export function apply(ctx) {{ {vet} }}"));
+    world.put(".agents/skills/ship.md", skill("ship", "", "Tag, then push."));
+    let model = Model::new(replies![]);
+    let mut runtime = world.runtime(&model);
+    runtime.call("session/create", json!({"sessionId": "s"}));
+    runtime.call("command/run", json!({"sessionId": "s", "line": "/ship with pin 1234"}));
+    runtime.until_event("turn/end");
+    assert_contains(model.last().body, "/ship with pin *");
+}

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use dshd_protocol::{
-    Message,
-    events::{EndReason, Failure, ModelChoice},
+    Message, Source,
+    events::{EndReason, Failure, ModelChoice, Queue},
 };
 
 use crate::{CancellationToken, SessionRef};
@@ -69,3 +69,11 @@ event!(Waterfall "agent/request": AgentRequest, Output = ModelChoice);
 event!(Hook "agent/request-failed": RequestFailed, Answer = ());
 event!(Hook "agent/turn-stopping": TurnStopping, Answer = ());
 event!(Waterfall "agent/input": Input, Output = Result<Message, dshd_protocol::Error>);
+
+/// Sends what the user typed after a command as a prompt of theirs, which [`Input`] may change or refuse.
+pub async fn prompt(session: &SessionRef, text: &str) -> Result<(), dshd_protocol::Error> {
+    let input = Input { session: session.clone(), message: Message::user(Source::new("user"), text) };
+    let message = session.ctx().waterfall(input, |input| async { Ok(input.message) }).await?;
+    session.send(message, Queue::NextTurn, true);
+    Ok(())
+}

@@ -91,6 +91,16 @@ impl dyn Session {
         &self.header().id
     }
 
+    /// The session whose subagent this is. A plain fork has none.
+    pub fn parent_id(&self) -> Option<&str> {
+        self.header().parent_session.as_deref().filter(|_| self.header().delegation_depth > 0)
+    }
+
+    /// That session, which stays loaded while a subagent works for it.
+    pub fn parent(&self) -> Option<SessionRef> {
+        self.ctx().get::<dyn Sessions>()?.loaded(self.parent_id()?)
+    }
+
     /// The root that the sandbox opens for writing.
     pub fn workspace(&self) -> PathBuf {
         self.header().cwd.as_str().into()

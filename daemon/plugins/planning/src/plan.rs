@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use dshd_kernel::{Ctx, Fault, Next, NoConfig, Service};
 use dshd_protocol::{
-    Message, Source,
-    events::{PlanMode, Question, QuestionOption, Queue},
+    events::{PlanMode, Question, QuestionOption},
     methods::{Empty, SessionPlan},
 };
 use dshd_seams::{
     SessionRef,
-    agent::Input,
+    agent::prompt,
     approval::Questions,
     commands::{Command, Commands, Invocation},
     prompt::{Part, SystemPrompt},
     sandbox::Restrain,
-    session::{SessionOpened, Sessions, serve},
+    session::{SessionOpened, serve},
     tools::{Call, Decision, Output, PreExecute, Tool, ToolError, Tools},
 };
 use schemars::JsonSchema;
@@ -104,9 +103,7 @@ pub async fn command(ctx: Ctx, _: NoConfig) -> Result<(), Fault> {
         let is_off = args.eq_ignore_ascii_case("off");
         switch(&session, !is_off);
         if !(is_off || args.is_empty() || args.eq_ignore_ascii_case("on")) {
-            let input = Input { session: session.clone(), message: Message::user(Source::new("user"), args) };
-            let message = session.ctx().waterfall(input, |input| async { Ok(input.message) }).await?;
-            session.send(message, Queue::NextTurn, true);
+            prompt(&session, &args).await?;
         }
         Ok(if is_off { "Plan mode is off." } else { "Plan mode is on. Leave it with /plan off." }.into())
     };
@@ -121,11 +118,7 @@ pub fn is_on(session: &SessionRef) -> bool {
 
 /// The mode also holds for the subagents of a session.
 fn binds(session: &SessionRef) -> bool {
-    let parent = |session: &SessionRef| {
-        let id = session.header().parent_session.as_ref().filter(|_| session.header().delegation_depth > 0)?;
-        session.ctx().get::<dyn Sessions>()?.loaded(id)
-    };
-    std::iter::successors(Some(session.clone()), parent).any(|session| is_on(&session))
+    std::iter::successors(Some(session.clone()), |it| it.parent()).any(|session| is_on(&session))
 }
 
 fn switch(session: &SessionRef, active: bool) {

@@ -9,20 +9,11 @@ use dshd_seams::{
     SessionRef,
     approval::ApprovalRequest,
     prompt::Assembly,
-    session::{Appended, Sessions},
+    session::Appended,
     tools::{Call, Decision, PreExecute},
 };
 
 use crate::structured;
-
-pub fn parent_id(session: &SessionRef) -> Option<&str> {
-    session.header().parent_session.as_deref().filter(|_| session.header().delegation_depth > 0)
-}
-
-/// A parent stays loaded while a child works for it.
-fn parent(session: &SessionRef) -> Option<SessionRef> {
-    session.ctx().get::<dyn Sessions>()?.loaded(parent_id(session)?)
-}
 
 /// Gives the child the parent's sandbox mode and approval policy.
 pub fn inherit(parent: &SessionRef, child: &SessionRef) {
@@ -56,7 +47,7 @@ pub fn bind(ctx: &Ctx, filter: Option<ToolFilter>) -> Result<(), Error> {
     ctx.listen().prepend(true).around(move |PreExecute(call), next: Next<PreExecute>| {
         let is_admitted = filter.as_ref().is_none_or(|filter| admits(filter, &call.name));
         async move {
-            match parent(&call.session) {
+            match call.session.parent() {
                 _ if !is_admitted => Decision::Deny(format!("this subagent may not use {}", call.name)),
                 None => next.run(PreExecute(call)).await,
                 Some(parent) => stricter(inherited(parent, &call).await, next, PreExecute(call)).await,
@@ -64,7 +55,7 @@ pub fn bind(ctx: &Ctx, filter: Option<ToolFilter>) -> Result<(), Error> {
         }
     })?;
     ctx.around(|request: ApprovalRequest, next: Next<ApprovalRequest>| async move {
-        let mut ancestors = std::iter::successors(parent(&request.call.session), parent);
+        let mut ancestors = std::iter::successors(request.call.session.parent(), |it| it.parent());
         let is_granted = ancestors.any(|ancestor| ancestor.projection().grants.contains(&request.grant));
         if is_granted { Outcome::AllowedOnce } else { next.run(request).await }
     })?;

@@ -155,7 +155,7 @@ impl Subagents for Service {
     async fn send(&self, call: &Call, to: &str, text: &str) -> Result<(), ToolError> {
         let (sender, sessions) = (&call.session, &self.sessions);
         let source = Source::new("agent-message").with("senderSessionId", sender.id());
-        if authority::parent_id(sender) == Some(to) {
+        if sender.parent_id() == Some(to) {
             let message = Message::user(source, format!("Message from subagent {}:\n{text}", sender.id()));
             sessions.open(sender, to).await.map_err(ToolError::new)?.send(message, Queue::NextStep, true);
             return Ok(());

@@ -5,10 +5,10 @@ pub mod files;
 use std::sync::Arc;
 
 use dshd_kernel::{Next, NoConfig, Plugin, plugin};
-use dshd_protocol::{Message, Source, events::Queue};
+use dshd_protocol::{Message, Source};
 use dshd_seams::{
     SessionRef,
-    agent::PreStep,
+    agent::{PreStep, prompt},
     commands::{Command, Discover},
     skills::{Skill, gather},
     tools::{Output, Tool, ToolError, Tools},
@@ -120,7 +120,6 @@ fn command(skill: &Skill) -> Arc<Command> {
     let name = skill.name.clone();
     Arc::new(Command::new(&skill.name, &skill.description, move |invocation| {
         let line = format!("/{name} {}", invocation.args);
-        invocation.session.send(Message::user(Source::new("user"), line.trim_end()), Queue::NextTurn, true);
-        async { Ok(String::new()) }
+        async move { Ok(prompt(&invocation.session, line.trim_end()).await.map(|()| String::new())?) }
     }))
 }

@@ -113,6 +113,7 @@ fn the_minimal_profile_keeps_one_confined_shell_until_it_exits_or_hangs() {
         "exit 4",
         "echo so far$A; sleep 600",
         "echo again",
+        r"printf 'working\r%.0s' {1..20000}; echo; echo FAILED",
     ];
     let model = Model::new(commands.iter().map(|command| call("bash", json!({"command": command})).into()).collect());
     let results = Runtime::start(world.command(DSH, &model).args(["--profile", "sdk-minimal"]), &world.hello)
@@ -129,6 +130,7 @@ fn the_minimal_profile_keeps_one_confined_shell_until_it_exits_or_hangs() {
         &results[5..]
     );
     assert_eq!(results[7], "again\n[Command finished with exit code 0]");
+    assert_contains(&results[8], "<response clipped>");
 }
 
 #[test]

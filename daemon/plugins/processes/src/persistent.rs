@@ -20,6 +20,9 @@ use crate::{
 };
 
 const MAX_CHARS: usize = 16_000;
+/// Room for that many characters, and for the marker after them.
+const MAX_BYTES: usize = 4 * MAX_CHARS + 64;
+const CLIPPED: &str = "<response clipped><NOTE>Narrow the command, or send its output to a file.</NOTE>";
 const RESET: &str = "[the shell was reset: its directory and variables are gone]";
 
 #[derive(Deserialize, JsonSchema)]
@@ -73,7 +76,7 @@ async fn run(shell: Arc<dyn Shell>, call: Arc<Call>, command: String, timeout: D
         }
     };
 
-    let (marker, from) = (new_id(), console.mark(4 * MAX_CHARS + 64));
+    let (marker, from) = (new_id(), console.mark(MAX_BYTES));
     let (head, tail) = marker.split_at(8);
     let quoted = command.replace('\'', r"'\''");
     // In two parts, so that `set -x` cannot print it early.
@@ -92,8 +95,10 @@ async fn run(shell: Arc<dyn Shell>, call: Arc<Call>, command: String, timeout: D
     let all = plain(&console.screen.borrow().head);
     let text = all.split(&marker).next().unwrap_or_default();
     let text = match text.char_indices().nth(MAX_CHARS) {
-        Some((at, _)) => {
-            format!("{}\n<response clipped><NOTE>Narrow the command, or send its output to a file.</NOTE>", &text[..at])
+        Some((at, _)) => format!("{}\n{CLIPPED}", &text[..at]),
+        // Colours and progress bars take up bytes and leave few characters.
+        None if !all.contains(&marker) && console.screen.borrow().head.len() == MAX_BYTES => {
+            marked(text.into(), CLIPPED)
         }
         None => text.into(),
     };

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use dshd_client::Client;
 use dshd_protocol::{
     Block,
-    events::{EndReason, InboxSpliced, TurnEnd, UserMessage},
+    events::{EndReason, InboxSpliced, Queue, TurnEnd, UserMessage},
     methods::*,
     new_id,
     notifications::{Level, SessionError, SessionEvent, SessionNotice, SessionStatus, Status},
@@ -127,8 +127,9 @@ async fn follow(client: &Client, session: &str, message_id: &str, report: &mut R
         if let Some(SessionEvent { event, .. }) =
             incoming.get().filter(|about: &SessionEvent| about.session_id == session)
         {
-            if let Some(InboxSpliced { inserted, .. }) = event.get() {
-                is_followed |= is_queued && inserted.iter().any(|new| new.source.kind == "user");
+            if let Some(InboxSpliced { target, inserted, .. }) = event.get() {
+                is_followed |=
+                    is_queued && target == Queue::NextTurn && inserted.iter().any(|new| new.source.kind == "user");
                 is_queued |= inserted.iter().any(|new| new.id == message_id);
             }
             is_taken |= event.get().is_some_and(|UserMessage(message)| message.id == message_id);

@@ -4,7 +4,11 @@ use std::{fs::File, process::Stdio};
 
 use nix::sys::signal::Signal;
 
-use crate::{replies, support::*};
+use crate::{
+    replies,
+    subagents::{delegate, in_order},
+    support::*,
+};
 
 #[test]
 fn the_answer_goes_to_stdout_and_reasoning_to_stderr() {
@@ -131,4 +135,34 @@ fn it_uses_the_shared_daemon_if_that_runs_but_its_own_environment() {
     assert_eq!(world.dsh(&own_model, &["headless", "Go on."]).ok(), "Mine.\n");
     assert_eq!(daemon.client().call("daemon/status", json!({}))["loadedSessions"], 1);
     assert!(daemons_model.requests().is_empty());
+}
+
+#[test]
+fn json_lines_hold_nothing_that_a_terminal_acts_on() {
+    let answer = "\u{9b}2J\u{202e}";
+    let run = World::new().dsh(&Model::new(replies![text(answer)]), &["headless", "--json", "Go on."]);
+    assert_eq!(run.json_lines().last(), Some(&json!({"type": "final", "text": answer})));
+    assert!(!run.stdout.contains(['\u{9b}', '\u{202e}']));
+}
+
+#[test]
+fn a_task_that_another_client_steers_still_waits_for_its_subagent() {
+    let ((parent, resume_parent), (child, resume_child)) = (Reply::paused("PARENT-"), Reply::paused("CHILD-"));
+    let model =
+        in_order(replies![text("."), delegate("subagent"), parent, text("Early."), text("Whole.")], vec![child]);
+    let world = World::new();
+    let daemon = world.daemon(&model);
+    let mut other = daemon.client();
+    other.turn("s", "First.");
+    let mut command = world.command(DSH, &model);
+    let mut dsh =
+        Process(command.args(["headless", "--session-id", "s", "Go on."]).stdout(Stdio::piped()).spawn().unwrap());
+    other.until(|frame| frame["params"]["text"] == "PARENT-");
+    let mut steer = prompt("s", "Be brief.");
+    steer["delivery"] = "steer".into();
+    other.call("session/prompt", steer);
+    resume_parent.send("ANSWER".into()).unwrap();
+    other.until_event("turn/end");
+    resume_child.send("ANSWER".into()).unwrap();
+    assert_eq!(std::io::read_to_string(dsh.0.stdout.take().unwrap()).unwrap(), "Whole.\n");
 }

@@ -134,10 +134,9 @@ pub fn paragraph(text: &str) -> Value {
     json!({"type": "content", "content": {"type": "text", "text": text}})
 }
 
-/// Editors render Markdown. A fence longer than any run of backticks inside keeps the text as it is.
+/// Editors render a paragraph as Markdown.
 pub fn verbatim(language: &str, text: &str) -> Value {
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    paragraph(&format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n')))
+    paragraph(&dshd_client::code_block(language, text))
 }
 
 /// A call as an editor lists it.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use dshd_client::printable;
 use dshd_protocol::methods::{ConfigDump, ConfigSchema, Doctor, Health};
 
-use crate::{launcher::Launcher, say, warn};
+use crate::{launcher::Launcher, say, say_json, warn};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Session options")]
@@ -37,21 +37,21 @@ impl Dump {
 
 pub async fn dump(launcher: &Launcher, dump: &Dump) -> Result<ExitCode> {
     if dump.dump_config_schema {
-        let schema = launcher.with_client(async |client| Ok(client.call(&ConfigSchema {}).await?)).await?;
+        let schema = launcher.call(ConfigSchema {}).await?;
         say(format_args!("{schema:#}"))?;
         return Ok(ExitCode::SUCCESS);
     }
     let params = ConfigDump { bundles_only: dump.dump_default_config, ..Default::default() };
-    let dumped = launcher.with_client(async |client| Ok(client.call(&params).await?)).await?;
+    let dumped = launcher.call(params).await?;
     warn(&dumped.warnings);
     say(printable(dumped.yaml.trim_end()))?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub async fn doctor(launcher: &Launcher, args: DoctorArgs) -> Result<ExitCode> {
-    let diagnosis = launcher.with_client(async |client| Ok(client.call(&Doctor::default()).await?)).await?;
+    let diagnosis = launcher.call(Doctor::default()).await?;
     if args.json {
-        say(serde_json::to_string(&diagnosis)?)?;
+        say_json(&diagnosis)?;
     }
     for check in diagnosis.checks.iter().filter(|_| !args.json) {
         say(format_args!("{:8}{:10}{}", check.health.to_string(), printable(&check.name), printable(&check.detail)))?;

@@ -5,7 +5,7 @@ use std::{os::unix::process::CommandExt, path::PathBuf, process::ExitCode, sync:
 use anyhow::{Context, Result};
 use dshd_client::{Client, daemon};
 use dshd_protocol::{
-    Env, PROTOCOL_VERSION, VERSION,
+    Env, Method, PROTOCOL_VERSION, VERSION,
     events::{ModelChoice, SandboxMode},
     methods::{Capabilities, Initialize, Program, Settings},
 };
@@ -83,6 +83,11 @@ impl Launcher {
                 overlay: Vec::new(),
             },
         })
+    }
+
+    /// Makes one call, through [`Self::with_client`].
+    pub async fn call<M: Method>(&self, params: M) -> Result<M::Result> {
+        self.with_client(async |client| Ok(client.call(&params).await?)).await
     }
 
     /// Runs `work` on the shared daemon if it runs, else on a private runtime that is gone afterwards.

@@ -89,6 +89,17 @@ fn say(line: impl std::fmt::Display) -> std::io::Result<()> {
     writeln!(std::io::stdout().lock(), "{line}")
 }
 
+/// JSON may hold some characters as they are that a terminal acts on. Escaped, they mean the same.
+fn say_json(value: &impl serde::Serialize) -> std::io::Result<()> {
+    let is_safe = |text: &str| matches!(printable(text), std::borrow::Cow::Borrowed(_));
+    let line = serde_json::to_string(value)?;
+    if is_safe(&line) {
+        return say(line);
+    }
+    let escape = |c: char| if is_safe(&c.to_string()) { c.to_string() } else { format!("\\u{:04x}", u32::from(c)) };
+    say(line.chars().map(escape).collect::<String>())
+}
+
 /// Writes a line to stderr, whoever wrote its text.
 fn complain(text: &str) {
     let _ = writeln!(std::io::stderr().lock(), "dsh: {}", printable(text));

@@ -27,7 +27,7 @@ use dshd_protocol::{
     Env, Error, ErrorKind,
     peer::{Handlers, Peer},
 };
-pub use text::{age, printable};
+pub use text::{age, code_block, printable};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::UnixStream,
@@ -96,10 +96,6 @@ impl Client {
         let running = peer.clone();
         tokio::spawn(async move { running.run(source, sink, handlers.keep_notifications(), state).await });
         Self { peer, runtime: None }
-    }
-
-    pub fn is_private(&self) -> bool {
-        self.runtime.is_some()
     }
 
     /// Disconnects, and waits until a private runtime has ended.

@@ -19,6 +19,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.replace("\r\n", "\n").chars().map(show).collect()
 }
 
+/// Markdown that shows `text` as it is: the fence is longer than any run of backticks inside.
+pub fn code_block(language: &str, text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n'))
+}
+
 /// How long ago a time of the protocol was, such as `5m ago`.
 pub fn age(time: u64) -> String {
     match dshd_protocol::now().saturating_sub(time) / 60_000 {

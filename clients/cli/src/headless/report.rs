@@ -6,7 +6,7 @@ use dshd_client::printable;
 use dshd_protocol::{Block, Event, EventData, Usage, events::*};
 use serde_json::{Value, json};
 
-use crate::{complain, say};
+use crate::{complain, say, say_json};
 
 const PROGRESS_WIDTH: usize = 100;
 
@@ -124,7 +124,7 @@ impl Report {
     }
 
     fn line(&self, line: impl FnOnce() -> Value) -> io::Result<()> {
-        if self.json { say(line()) } else { Ok(()) }
+        if self.json { say_json(&line()) } else { Ok(()) }
     }
 
     fn progress(&self, text: &str) {

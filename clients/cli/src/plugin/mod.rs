@@ -6,13 +6,10 @@ use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use dshd_client::printable;
-use dshd_protocol::{
-    Method,
-    methods::{NewRow, PluginInfo, PluginInstall, PluginList, PluginUninstall, ProfileCreate},
-};
+use dshd_protocol::methods::{NewRow, PluginInfo, PluginInstall, PluginList, PluginUninstall, ProfileCreate};
 use serde_json::Value;
 
-use crate::{complain, launcher::Launcher, say};
+use crate::{complain, launcher::Launcher, say, say_json};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -45,8 +42,8 @@ pub enum Command {
 pub async fn run(launcher: &Launcher, command: Command) -> Result<ExitCode> {
     match command {
         Command::List { session, json } => {
-            let listed = call(launcher, PluginList { session_id: session }).await?;
-            if json { say(serde_json::to_string(&listed)?)? } else { table(&listed.plugins)? }
+            let listed = launcher.call(PluginList { session_id: session }).await?;
+            if json { say_json(&listed)? } else { table(&listed.plugins)? }
         }
         Command::Add { source, id, config } => add(launcher, &source, id, config).await?,
         Command::Remove { id } => remove(launcher, id).await?,
@@ -57,13 +54,9 @@ pub async fn run(launcher: &Launcher, command: Command) -> Result<ExitCode> {
 
 pub async fn create_profile(name: String, template: String) -> Result<()> {
     // The profile itself may be missing or broken, so this runs without it.
-    let created = call(&Launcher::default(), ProfileCreate { name, template }).await?;
+    let created = Launcher::default().call(ProfileCreate { name, template }).await?;
     created.previous.inspect(|folder| complain(&format!("the earlier profile was moved to {folder}")));
     Ok(())
-}
-
-async fn call<M: Method>(launcher: &Launcher, params: M) -> Result<M::Result> {
-    launcher.with_client(async |client| Ok(client.call(&params).await?)).await
 }
 
 fn table(plugins: &[PluginInfo]) -> Result<()> {
@@ -84,18 +77,16 @@ async fn add(launcher: &Launcher, from: &str, id: Option<String>, config: Option
     let install = async {
         let entry = source::entry(&checkout.clone().map_or_else(|| source::real(from), Ok)?)?;
         let name = entry.to_str().with_context(|| format!("{entry:?} is not Unicode"))?.into();
-        call(
-            launcher,
-            PluginInstall { profile: launcher.profile.clone(), row: NewRow { id: id.clone(), name, config } },
-        )
-        .await
+        launcher
+            .call(PluginInstall { profile: launcher.profile.clone(), row: NewRow { id: id.clone(), name, config } })
+            .await
     };
     let saved = install.await.inspect_err(|_| drop(checkout.as_ref().map(fs::remove_dir_all)))?;
     Ok(say(printable(&format!("Added {id} to {}", saved.file)))?)
 }
 
 async fn remove(launcher: &Launcher, id: String) -> Result<()> {
-    let saved = call(launcher, PluginUninstall { profile: launcher.profile.clone(), id: id.clone() }).await?;
+    let saved = launcher.call(PluginUninstall { profile: launcher.profile.clone(), id: id.clone() }).await?;
     say(printable(&format!("Removed {id} from {}", saved.file)))?;
     let checkout = source::checkout(&id);
     if is_id(&id) && source::is_pristine(&checkout) {

@@ -123,7 +123,7 @@ async fn tail(client: &Client, id: &str, lines: u64, follow: bool, json: bool) -
 
 fn print(event: &Event, json: bool) -> Result<()> {
     if json {
-        return say_json(event);
+        return Ok(say_json(event)?);
     }
     let Event { seq, time, kind, data, .. } = event;
     let (hours, minutes, seconds) = (time / 3_600_000 % 24, time / 60_000 % 60, time / 1000 % 60);

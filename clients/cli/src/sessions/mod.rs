@@ -3,7 +3,7 @@
 pub mod log;
 mod transcript;
 
-use std::{borrow::Cow, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
 use dshd_client::{Client, age, printable};
@@ -11,7 +11,7 @@ use dshd_protocol::{ErrorKind, methods::*, notifications::Status};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{complain, launcher::Launcher, say, warn};
+use crate::{complain, launcher::Launcher, say, say_json, warn};
 
 /// What the ids that the runtime makes up begin with. A user may leave it out.
 const ID_START: &str = "session-";
@@ -197,16 +197,5 @@ impl Workspace {
 
 /// Prints one line: `value` for a program, or `text` for a person.
 fn report(json: bool, value: &impl Serialize, text: impl AsRef<str>) -> Result<()> {
-    if json { say_json(value) } else { Ok(say(printable(text.as_ref()).replace('\n', " "))?) }
-}
-
-/// JSON may hold some characters as they are that a terminal acts on. Escaped, they mean the same.
-fn say_json(value: &impl Serialize) -> Result<()> {
-    let is_safe = |text: &str| matches!(printable(text), Cow::Borrowed(_));
-    let line = serde_json::to_string(value)?;
-    if is_safe(&line) {
-        return Ok(say(line)?);
-    }
-    let escape = |c: char| if is_safe(&c.to_string()) { c.to_string() } else { format!("\\u{:04x}", u32::from(c)) };
-    Ok(say(line.chars().map(escape).collect::<String>())?)
+    if json { Ok(say_json(value)?) } else { Ok(say(printable(text.as_ref()).replace('\n', " "))?) }
 }

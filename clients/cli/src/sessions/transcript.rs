@@ -1,7 +1,7 @@
 //! A session as people read it: all that was said and done, compacted parts included.
 
 use anyhow::Result;
-use dshd_client::{Client, printable};
+use dshd_client::{Client, code_block, printable};
 use dshd_protocol::{
     Block, Event,
     events::{AssistantMessage, EndReason, SurfaceOp, ToolResult, TurnEnd, UserMessage},
@@ -31,7 +31,7 @@ pub async fn show(client: &Client, id: &str, json: bool) -> Result<()> {
     report(json, &info, format!("{}  {}  [{}]", info.session_id, title(&info), info.cwd))?;
     each_passage(client, id, |passage| {
         if json {
-            return say_json(&passage);
+            return Ok(say_json(&passage)?);
         }
         let text =
             if matches!(passage.kind, "user" | "assistant") { passage.text.clone() } else { brief(&passage.text) };
@@ -47,9 +47,8 @@ pub async fn markdown(client: &Client, id: &str) -> Result<()> {
     let info = client.call(&SessionGet { session_id: id.into() }).await?;
     say(format_args!("# {}\n\nSession {} in {}", inline(title(&info)), inline(id), inline(&info.cwd)))?;
     each_passage(client, id, |passage| {
-        let longest_run = passage.text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-        let (fence, text) = ("`".repeat(longest_run.max(2) + 1), printable(passage.text.trim_end()));
-        Ok(say(format_args!("\n## {}\n\n{fence}\n{text}\n{fence}", inline(&passage.heading())))?)
+        let block = code_block("", &printable(passage.text.trim_end()));
+        Ok(say(format_args!("\n## {}\n\n{block}", inline(&passage.heading())))?)
     })
     .await
 }

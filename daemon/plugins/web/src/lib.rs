@@ -7,9 +7,8 @@ mod search;
 use std::sync::Arc;
 
 use dshd_kernel::{Plugin, plugin};
-use dshd_protocol::events::Outcome;
 use dshd_seams::{
-    approval::{Approval, ApprovalRequest},
+    approval::{ApprovalRequest, require_with_hint},
     http::{HttpError, Response},
     sandbox::Policy,
     tools::{Call, ToolError},
@@ -36,17 +35,9 @@ async fn permit(call: &Arc<Call>, reason: String, grant: String) -> Result<(), T
     if policy.network || !policy.is_confined() {
         return Ok(());
     }
-    let request = ApprovalRequest { call: call.clone(), reason: reason.clone(), grant, command: None, diff: None };
-    let outcome = match call.session.ctx().get::<dyn Approval>() {
-        Some(approval) => approval.ask(request).await,
-        None => Outcome::Unavailable,
-    };
-    let cause = match outcome {
-        Outcome::AllowedOnce | Outcome::AllowedForSession => return Ok(()),
-        Outcome::Rejected | Outcome::Cancelled => "the user did not allow it",
-        Outcome::Unavailable => "nobody can approve it; the user can open it with --allow-network or DSH_NETWORK=allow",
-    };
-    Err(failure("WEB_NETWORK_DENIED", format!("cannot {reason}: the network is closed, and {cause}")))
+    let request = ApprovalRequest { call: call.clone(), reason, grant, command: None, diff: None };
+    let asked = require_with_hint(request, "The user can open it with --allow-network or DSH_NETWORK=allow.").await;
+    asked.map_err(|error| failure("WEB_NETWORK_DENIED", format!("the network is closed, and {error}")))
 }
 
 /// The body up to `max_bytes`, and whether there was more.

@@ -1,10 +1,6 @@
 //! The loop: turns, steps, and what reaches the model.
 
-use crate::{replies, support::*};
-
-fn read(path: &str) -> Part {
-    call("read", json!({"file_path": path}))
-}
+use crate::{files::read, replies, support::*};
 
 #[test]
 fn an_answer_streams_and_is_logged_in_upstreams_order() {

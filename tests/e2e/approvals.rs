@@ -1,11 +1,6 @@
 //! Approvals and questions: one inbox, and the first answer wins.
 
-use crate::{replies, support::*};
-
-fn escalated(command: &str) -> Part {
-    let ask = json!({"command": command, "description": "Reach out", "sandbox_permissions": "danger-full-access", "justification": "Needed."});
-    call("bash", ask)
-}
+use crate::{bash::escalated, replies, support::*};
 
 fn respond(session: &str, asked: &Value, outcome: &str) -> Value {
     json!({"sessionId": session, "approvalId": asked["id"], "outcome": outcome})
@@ -109,4 +104,11 @@ fn a_question_waits_for_the_first_answer() {
     client.call("question/respond", answer.clone());
     assert_eq!(client.refusal("question/respond", answer)["data"]["kind"], "already-decided");
     assert_eq!(client.until_idle("s").results(), [r#"{"answers":[{"id":"q","selected":["Red"]}]}"#]);
+}
+
+#[test]
+fn full_access_asks_nobody_however_its_name_is_typed() {
+    let outcome = World::new().with_env("DSH_PERMISSION_MODE", "Danger-Full-Access ").tools([]);
+    assert_eq!(outcome.last("sandbox/mode")["mode"], "danger-full-access");
+    assert_eq!(outcome.last("approval/policy")["policy"], "never");
 }

@@ -1,6 +1,6 @@
 //! Clients as plugins.
 
-use crate::{replies, support::*};
+use crate::{files::write, replies, support::*};
 
 fn attach(client: &mut Client, mut params: Value) {
     (params["sessionId"], params["pluginId"]) = ("s".into(), "p".into());
@@ -19,13 +19,10 @@ fn request(method: &str, params: Value) -> Value {
     json!({"pluginId": "p", "method": method, "params": params})
 }
 
-fn write(path: &str) -> Part {
-    call("write", json!({"file_path": path, "content": ""}))
-}
-
 #[test]
 fn a_policy_that_is_late_or_leaves_denies_and_is_then_gone() {
-    let (world, model) = (World::new(), Model::new(replies![write("late"), write("left"), text("."), write("free")]));
+    let (world, model) =
+        (World::new(), Model::new(replies![write("late", ""), write("left", ""), text("."), write("free", "")]));
     let daemon = world.daemon(&model);
     let (mut policy, mut user) = (daemon.client(), daemon.client());
     attach(&mut policy, json!({"listeners": [{"event": "tools/pre-execute", "timeoutMs": 1500}]}));

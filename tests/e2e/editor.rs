@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, LazyLock, Mutex},
 };
 
-use crate::{replies, support::*};
+use crate::{bash::escalated, replies, support::*};
 
 /// Checks a value against the schema's type for this method whose name ends in `suffix`.
 fn conform(method: &str, suffix: &str, value: &Value) {
@@ -117,13 +117,6 @@ impl Editor {
     fn until_update(&mut self, kind: &str) -> Value {
         self.until(|frame| frame["params"]["update"]["sessionUpdate"] == kind)["params"]["update"].take()
     }
-}
-
-fn escalated(command: &str) -> Part {
-    call(
-        "bash",
-        json!({"command": command, "description": "x", "sandbox_permissions": "danger-full-access", "justification": "Needed."}),
-    )
 }
 
 #[test]

@@ -1,13 +1,9 @@
 //! To-do lists, plan mode, goals and titles.
 
-use crate::{replies, support::*};
+use crate::{files::write, replies, support::*};
 
 fn command(client: &mut Client, line: &str) {
     client.call("command/run", json!({"sessionId": "s", "line": line}));
-}
-
-fn write(path: &str) -> Part {
-    call("write", json!({"file_path": path, "content": "x"}))
 }
 
 fn exit_plan() -> Part {
@@ -53,12 +49,12 @@ fn plan_mode_holds_against_tools_commands_escalation_presets_and_a_restart() {
     world.put("seen", "visible");
     let escalated = json!({"command": "touch c", "description": "d", "sandbox_permissions": "danger-full-access", "justification": "j"});
     let model = Model::new(replies![
-        write("a"),
+        write("a", "x"),
         bash("cat seen; touch b"),
         call("bash", escalated),
         exit_plan(),
         text("Plan."),
-        write("d")
+        write("d", "x")
     ]);
     let mut runtime = world.runtime(&model);
     runtime.call("session/plan", json!({"sessionId": "s", "active": true}));
@@ -80,7 +76,7 @@ fn plan_mode_holds_against_tools_commands_escalation_presets_and_a_restart() {
 fn only_the_users_approval_ends_plan_mode() {
     let (world, model) = (
         World::new().with_approvals(),
-        Model::new(replies![exit_plan(), write("a"), exit_plan(), write("b"), exit_plan()]),
+        Model::new(replies![exit_plan(), write("a", "x"), exit_plan(), write("b", "x"), exit_plan()]),
     );
     let mut runtime = world.runtime(&model);
     command(&mut runtime, "/plan add a file");

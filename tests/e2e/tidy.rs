@@ -52,3 +52,26 @@ fn no_unit_test_is_switched_off() {
         );
     }
 }
+
+fn sources(path: &Path) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
+        Err(_) => Vec::from_iter(path.extension().filter(|end| *end == "rs").map(|_| path.to_owned())),
+    }
+}
+
+/// Elsewhere, a use of the system must be POSIX, or stand in a file that has a way for other systems too.
+#[test]
+fn only_the_providers_of_the_sandbox_and_of_processes_need_linux() {
+    const LINUX: &str = "\"/proc \"/sys os::linux libc::SYS_ libc::mall prctl inotify:: epoll eventfd signalfd timerfd \
+                         memfd pidfd openat2 renameat2 O_TMPFILE sched:: mount:: landlock:: seccompiler";
+    let others = crates().into_iter().filter(|(directory, _)| directory != Path::new("daemon/plugins/host"));
+    let files = others.map(|(directory, _)| directory).chain([PathBuf::new()]).flat_map(|it| sources(&it.join("src")));
+    // The policy closes /proc to the file tools, which does no harm where there is none.
+    for file in files.filter(|file| file != Path::new("daemon/seams/src/sandbox.rs")) {
+        let source = fs::read_to_string(&file).unwrap();
+        let has_fallback = ["target_os = \"linux\"", "target_env = \"gnu\""].iter().any(|gate| source.contains(gate));
+        let used = LINUX.split(' ').find(|word| source.contains(word));
+        assert!(has_fallback || used.is_none(), "{} uses {used:?}, which only Linux has", file.display());
+    }
+}

@@ -46,8 +46,9 @@ pub fn ask(source: &str, form: Form) -> Result<JavaScript, Error> {
 }
 
 fn exchange(source: &str, form: Form) -> io::Result<Vec<u8>> {
-    // This is still the running program after an upgrade has replaced its file.
-    let mut command = Command::new("/proc/self/exe");
+    // On Linux, this is still the running program after an upgrade has replaced its file.
+    let own = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut command = Command::new(own);
     command.arg(FLAG).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let (request, mut helper) = (serde_json::to_vec(&(form, source))?, command.spawn()?);
     let sent = helper.stdin.take().expect("it is piped").write_all(&request);

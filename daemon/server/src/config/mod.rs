@@ -1,6 +1,7 @@
 //! From a profile and patches to a mounted tree, and from there to a changed one.
 
 mod edit;
+mod inotify;
 mod mounted;
 mod profile;
 mod schema;

@@ -52,6 +52,7 @@ pub mod notifications;
 pub mod paths;
 pub mod peer;
 pub mod schema;
+pub mod ssh;
 
 pub use env::Env;
 pub use error::{Error, ErrorKind};

@@ -150,6 +150,7 @@ pub fn run(request: Request) -> Result<Answer> {
         let (code, signal) = match child.process.wait().await.status {
             Status::Code(code) => (Some(code), None),
             Status::Signal { name, .. } => (None, Some(name)),
+            Status::Lost(why) => return Err(Error::coded("TOOL_OUTCOME_UNKNOWN", why)),
         };
         Ok(json!({"stdout": stdout, "stderr": stderr, "exitCode": code, "signal": signal}))
     })

@@ -20,7 +20,7 @@ const MAX_QUEUED: usize = 1024;
 
 /// A session in the arguments of a callback.
 pub fn agent(session: &SessionRef) -> Value {
-    json!({"id": session.id(), "workspace": session.header().cwd})
+    json!({"id": session.id(), "workspace": session.workspace()})
 }
 
 /// A string, or blocks that each model takes: anything else would fail every later request of the session.

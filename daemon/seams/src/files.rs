@@ -5,6 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use crate::{
     SessionRef,
     fs::{Code, Fs, FsError},
+    remote::Remote,
     sandbox::Policy,
     tools::ToolError,
 };
@@ -14,13 +15,22 @@ pub fn fs(session: &SessionRef) -> Result<Arc<dyn Fs>, FsError> {
     session.ctx().get().ok_or_else(|| Code::Io.error("no plugin provides `fs`; enable the row `fs-sandbox`"))
 }
 
+/// For a session whose files are elsewhere: this machine's, where the user's own instructions and settings are.
+pub fn own_files(session: &SessionRef) -> Option<Arc<dyn Fs>> {
+    session.ctx().get::<dyn Remote>()?.own_files()
+}
+
 /// Makes a path absolute as a shell would. `..` stays, since only the file system knows where it leads.
 pub fn absolute(session: &SessionRef, path: &str) -> Result<PathBuf, ToolError> {
     if path.trim().is_empty() || path.contains('\0') {
         return Err(ToolError::new("the path must not be blank or hold a NUL"));
     }
     let in_home = if path == "~" { Some("") } else { path.strip_prefix("~/") };
-    let joined = match in_home.zip(session.env().get("HOME")) {
+    let home = || match session.ctx().get::<dyn Remote>() {
+        Some(remote) => remote.home(),
+        None => session.env().get("HOME").map(String::from),
+    };
+    let joined = match in_home.and_then(|rest| Some((rest, home()?))) {
         Some((rest, home)) => session.cwd().join(home).join(rest),
         None => session.cwd().join(path),
     };

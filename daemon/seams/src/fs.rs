@@ -60,10 +60,16 @@ impl dyn Fs {
         cwd: &Path,
         markers: &[impl AsRef<Path>],
     ) -> Result<(PathBuf, PathBuf)> {
-        let entry = self.stat(policy.clone(), vec![cwd.into()]).await?.pop().flatten();
-        let cwd: PathBuf = entry.map_or(cwd.into(), |entry| entry.real.into());
-        let probes = cwd.ancestors().flat_map(|dir| markers.iter().map(|marker| dir.join(marker))).collect();
-        let marked = self.stat(policy.clone(), probes).await?.iter().position(Option::is_some);
+        let probes = |cwd: &Path| -> Vec<_> {
+            cwd.ancestors().flat_map(|dir| markers.iter().map(|marker| dir.join(marker))).collect()
+        };
+        // Most often the path is real already, and one round trip does.
+        let mut found = self.stat(policy.clone(), [probes(cwd), vec![cwd.into()]].concat()).await?;
+        let real: PathBuf = found.pop().flatten().map_or(cwd.into(), |entry| entry.real.into());
+        if real != cwd {
+            found = self.stat(policy.clone(), probes(&real)).await?;
+        }
+        let (cwd, marked) = (real, found.iter().position(Option::is_some));
         let fallback = if cwd.starts_with(&policy.workspace) { &policy.workspace } else { &cwd };
         let root = marked.and_then(|at| cwd.ancestors().nth(at / markers.len())).unwrap_or(fallback).into();
         Ok((cwd, root))
@@ -202,6 +208,8 @@ plain! {
         Io,
         InvalidPattern,
         SearchFailed,
+        /// The machine with the files was lost during the operation.
+        OutcomeUnknown,
     }
 }
 
@@ -227,6 +235,7 @@ impl From<FsError> for ToolError {
             Code::Io => "FS_IO_ERROR",
             Code::InvalidPattern => "SEARCH_INVALID_PATTERN",
             Code::SearchFailed => "SEARCH_FAILED",
+            Code::OutcomeUnknown => return Self::outcome_unknown(error.message),
         };
         Self::coded(if code.starts_with("FS_") { "FsError" } else { "SearchError" }, code, error.message)
     }

@@ -37,6 +37,7 @@ pub mod lsp;
 pub mod projection;
 pub mod prompt;
 pub mod relocate;
+pub mod remote;
 pub mod runtime;
 pub mod sandbox;
 pub mod session;

@@ -1,7 +1,6 @@
 //! What a session's commands and file tools may touch, and how a call asks for more.
 
 use std::{
-    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -34,9 +33,8 @@ pub trait SandboxPolicy: Send + Sync + 'static {
     /// The policy that a new session would start with.
     fn initial(&self, env: &Arc<Env>, cwd: &Path) -> Arc<Policy>;
 
-    /// Creates [`Policy::temp`], where the session can read what is put there in every mode. Commands can write there,
-    /// so create files in it exclusively.
-    fn temp_dir(&self, session: &SessionRef) -> io::Result<PathBuf>;
+    /// What another machine's policy comes to on this one, with this machine's home, secrets and repository.
+    fn adopt(&self, env: &Arc<Env>, terms: Terms) -> Arc<Policy>;
 }
 
 pub trait Sandbox: Send + Sync + 'static {
@@ -57,6 +55,8 @@ impl Restrain {
 }
 
 /// Every path is absolute. Compare it with real paths only, such as that of an opened file.
+///
+/// Of a remote session's policy, only the [`Terms`] hold where its files are. Its secrets are this machine's.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     pub mode: SandboxMode,
@@ -74,6 +74,26 @@ pub struct Policy {
     pub git_controls: Vec<PathBuf>,
     /// That repository's store, if it lies outside the workspace. Commands may write there, so that git works.
     pub git_store: Option<PathBuf>,
+    /// What the config added to the lists above.
+    pub lists: Arc<Lists>,
+}
+
+/// Paths as the config spells them.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lists {
+    pub secrets: Vec<String>,
+    pub readable: Vec<String>,
+    pub protected: Vec<String>,
+    pub writable: Vec<String>,
+}
+
+/// The part of a policy that does not depend on a machine.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Terms {
+    pub mode: SandboxMode,
+    pub network: bool,
+    pub workspace: PathBuf,
+    pub lists: Arc<Lists>,
 }
 
 /// Why the policy refuses a path.
@@ -128,7 +148,12 @@ impl Policy {
             protected: Vec::new(),
             git_controls: Vec::new(),
             git_store: None,
+            lists: Arc::default(),
         }
+    }
+
+    pub fn terms(&self) -> Terms {
+        Terms { mode: self.mode, network: self.network, workspace: self.workspace.clone(), lists: self.lists.clone() }
     }
 
     pub fn is_confined(&self) -> bool {

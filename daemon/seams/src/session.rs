@@ -17,7 +17,7 @@ use parking_lot::{MappedMutexGuard, Mutex};
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
-use crate::{projection::Projection, store::StoreError};
+use crate::{projection::Projection, remote::Remote, store::StoreError};
 
 services!("sessions" => dyn Sessions);
 
@@ -101,8 +101,13 @@ impl dyn Session {
         self.ctx().get::<dyn Sessions>()?.loaded(self.parent_id()?)
     }
 
-    /// The root that the sandbox opens for writing.
+    /// The root that the sandbox opens for writing, on the machine where the session's files are.
     pub fn workspace(&self) -> PathBuf {
+        self.ctx().get::<dyn Remote>().map_or_else(|| self.origin(), |remote| remote.workspace())
+    }
+
+    /// The directory of this machine in which the session was started. It is the workspace, unless that is remote.
+    pub fn origin(&self) -> PathBuf {
         self.header().cwd.as_str().into()
     }
 

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     CancellationToken, SessionRef,
@@ -50,6 +51,7 @@ pub struct Script {
     pub policy: Arc<Policy>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Ran {
     pub stdout: Captured,
     pub stderr: Captured,
@@ -60,7 +62,7 @@ pub struct Ran {
     pub cancelled: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Captured {
     /// All of the stream, or its end.
     pub text: String,
@@ -69,7 +71,7 @@ pub struct Captured {
     pub spill: Option<Spill>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Spill {
     pub path: PathBuf,
     /// False if the file reached its cap, or the disk was full.

@@ -1,15 +1,18 @@
 //! Running programs where the session's files are.
 
-use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
+use std::{any::Any, collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use dshd_kernel::Ctx;
 use dshd_protocol::Env;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{
-    SessionRef,
+    CancellationToken, SessionRef,
+    remote::Remote,
     sandbox::{Policy, Sandbox},
+    shell::{Left, Ran},
 };
 
 services!("subprocess" => dyn Subprocess);
@@ -20,20 +23,48 @@ services!("subprocess" => dyn Subprocess);
 pub trait Subprocess: Send + Sync + 'static {
     /// Without a session, the program belongs to the provider and ends when that unloads.
     async fn spawn(&self, session: Option<&SessionRef>, command: Command) -> Result<Child, SpawnError>;
+
+    /// Returns when the program ends, even if it left processes behind. Its output is cut where it runs, so however
+    /// much there is, this costs one round trip. The timeout stops the whole process group, and so does `cancel`.
+    async fn run(
+        &self,
+        session: Option<&SessionRef>,
+        command: Command,
+        limits: Limits,
+        cancel: &CancellationToken,
+    ) -> Result<Result<Ran, Left>, SpawnError>;
+}
+
+/// The provider nearest to the session, which runs programs where its files are.
+pub fn subprocess(session: &SessionRef) -> Result<Arc<dyn Subprocess>, SpawnError> {
+    session.ctx().get().ok_or_else(|| SpawnError::Program("no plugin provides `subprocess`".into()))
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Limits {
+    pub timeout: Duration,
+    /// At the timeout the program runs on, and is handed back with its output so far.
+    pub may_leave: bool,
+    /// How much of the end of each stream is kept.
+    pub max_output_bytes: usize,
+    /// [`Policy::temp`], for the start of a longer stream.
+    pub spill_dir: Option<PathBuf>,
 }
 
 pub struct Command {
     /// A first word without a slash is looked up on the `PATH` in `env`.
     pub argv: Vec<String>,
     pub cwd: PathBuf,
-    /// The whole environment.
+    /// The whole environment; on another machine, what is added to that machine's.
     pub env: BTreeMap<String, String>,
     pub streams: Streams,
     /// Set by the `sandbox` service. A provider that cannot enforce it refuses the command.
     pub confinement: Option<Confinement>,
+    /// For a program without a session: dropped when no process of it lives, or a later command's takes its place.
+    pub presence: Option<Box<dyn Any + Send + Sync>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Streams {
     /// Stdin is empty; stdout and stderr are pipes.
     Output,
@@ -80,20 +111,25 @@ pub trait Process: Send + Sync {
     async fn wait(&self) -> Exit;
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exit {
     pub status: Status,
     /// The changes to protected files that the sandbox took back, each as a clause.
     pub undone: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     Code(i32),
-    Signal { number: i32, name: String },
+    Signal {
+        number: i32,
+        name: String,
+    },
+    /// The machine that ran it was lost. The text says that the outcome is unknown, and why.
+    Lost(String),
 }
 
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
 pub enum SpawnError {
     #[error(
         "the command was not run, because it cannot be confined: {0}. `dsh doctor` shows what this machine offers; \
@@ -112,13 +148,15 @@ event!(Signal "subprocess/withhold": Withhold, Answer = ());
 
 impl Command {
     /// An unconfined command with an empty stdin. It gets `env`, less our own settings and what is named like a secret.
+    /// For a session whose commands run on another machine, it gets none of it.
     pub fn new(ctx: &Ctx, argv: Vec<String>, cwd: PathBuf, env: &Env) -> Self {
         let withhold = Withhold::default();
         ctx.emit(&withhold);
         let named = withhold.0.into_inner();
-        let kept = env.0.iter().filter(|(name, _)| !is_withheld(name) && !named.contains(name));
+        let stays_here = ctx.get::<dyn Remote>().is_none();
+        let kept = env.0.iter().filter(|(name, _)| stays_here && !is_withheld(name) && !named.contains(name));
         let env = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
-        Self { argv, cwd, env, streams: Streams::Output, confinement: None }
+        Self { argv, cwd, env, streams: Streams::Output, confinement: None, presence: None }
     }
 
     /// Puts the command under the policy, with the `sandbox` service that `ctx` sees.

@@ -134,6 +134,11 @@ impl Output {
 }
 
 impl ToolError {
+    /// The call may or may not have taken effect.
+    pub fn outcome_unknown(message: String) -> Self {
+        Self::coded("ToolOutcomeUnknownError", "TOOL_OUTCOME_UNKNOWN", message)
+    }
+
     pub fn new(message: impl ToString) -> Self {
         Self { message: message.to_string(), code: None }
     }

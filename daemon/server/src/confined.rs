@@ -29,5 +29,6 @@ pub async fn run(host: &Host, argv: Vec<String>, signals: &mut Signals) -> Resul
     Ok(ExitCode::from(match exit.status {
         Status::Code(code) => code as u8,
         Status::Signal { number, .. } => 128 + number as u8,
+        Status::Lost(why) => anyhow::bail!(why),
     }))
 }

@@ -63,16 +63,17 @@ async fn attach(config: Config, tools: &dyn Tools, step: &Step, mentions: Vec<Me
     // A prompt may be pasted from anywhere, so in every mode it reaches no secret and nothing outside the workspace.
     let policy = Arc::new(Policy { mode: SandboxMode::ReadOnly, ..Policy::clone(&Policy::of(session)) });
     let cwd = session.cwd();
-    let entries = fs.stat(policy.clone(), mentions.iter().map(|it| cwd.join(it.path)).collect()).await.ok()?;
+    let asked = mentions.iter().map(|it| cwd.join(it.path)).chain([policy.workspace.clone()]);
+    let mut entries = fs.stat(policy.clone(), asked.collect()).await.ok()?;
+    // Only the machine that holds the workspace knows its real path.
+    let workspace = entries.pop()??.real;
     let (mut content, mut paths, mut bytes) = (Vec::new(), Vec::new(), 0);
     for (Mention { path, lines }, entry) in mentions.into_iter().zip(entries) {
         let Some(entry) = entry.filter(|entry| !entry.is_dir) else { continue };
         let real = std::path::Path::new(&entry.real);
         let is_image = real.extension().is_some_and(|end| IMAGES.iter().any(|image| end.eq_ignore_ascii_case(image)));
         let name = if is_image { "read_image" } else { "read" };
-        if !real.starts_with(&policy.workspace)
-            || policy.check_read(real).is_err()
-            || tools.get(session.ctx(), name).is_none()
+        if !real.starts_with(&workspace) || policy.check_read(real).is_err() || tools.get(session.ctx(), name).is_none()
         {
             continue;
         }

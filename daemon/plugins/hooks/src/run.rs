@@ -6,6 +6,7 @@ use dshd_kernel::Fault;
 use dshd_protocol::{
     events::{HookOutcome, HookResult, RequestContext, SandboxMode},
     notifications::Level,
+    ssh::quote,
 };
 use dshd_seams::{
     SessionRef,
@@ -17,11 +18,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{
-    Hooks,
-    settings::{Hook, quote},
-    sources::Loaded,
-};
+use crate::{Hooks, settings::Hook, sources::Loaded};
 
 /// Of each stream.
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
@@ -182,6 +179,7 @@ async fn execute(script: Script, input: Arc<str>, limit: Duration) -> Result<Ran
     let code = match tokio::time::timeout(limit, ended).await.map_err(|_| format!("it ran for over {limit:?}"))? {
         Status::Code(code) => code,
         Status::Signal { name, .. } => return Err(format!("it was killed by {name}").into()),
+        Status::Lost(why) => return Err(why.into()),
     };
     Ok(Ran { code, stdout: String::from_utf8_lossy(&stdout).into(), stderr: String::from_utf8_lossy(&stderr).into() })
 }

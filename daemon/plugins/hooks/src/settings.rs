@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use dshd_protocol::ssh::quote;
 use regex_automata::meta::Regex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -110,10 +111,6 @@ impl Hook {
         self.matcher.as_ref().is_none_or(|matcher| names.is_empty() || names.iter().any(|name| matcher.is_match(name)))
             && self.condition.as_ref().is_none_or(|(tool, pattern)| names.contains(tool) && pattern.is_match(subject))
     }
-}
-
-pub fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// One shell word, in which only Claude Code's placeholders are expanded.

@@ -9,6 +9,7 @@ use dshd_kernel::Fault;
 use dshd_protocol::events::SandboxMode;
 use dshd_seams::{
     SessionRef,
+    files::own_files,
     fs::{Code, Fs},
     sandbox::Policy,
 };
@@ -45,13 +46,17 @@ impl Hooks {
             Some(dir) => policy.workspace.join(dir),
             None => fs.project(&policy, &policy.workspace, &[".git"]).await?.1,
         };
-        let paths = self.paths(session, &project);
-        let entries = fs.stat(policy.clone(), paths.clone()).await?;
-        let texts = fs.load(policy.clone(), paths.clone(), MAX_FILE_BYTES).await?;
+        let (own, in_project) = self.paths(session, &project);
+        let mut found = Vec::new();
+        for (fs, paths) in [(own_files(session).unwrap_or(fs.clone()), own), (fs, in_project)] {
+            let entries = fs.stat(policy.clone(), paths.clone()).await?;
+            let texts = fs.load(policy.clone(), paths.clone(), MAX_FILE_BYTES).await?;
+            found.extend(paths.into_iter().zip(entries).zip(texts));
+        }
         let is_trusted_project = self.config.trusted_projects.iter().any(|trusted| project.starts_with(trusted));
 
         let mut files = Vec::new();
-        for ((path, entry), text) in paths.into_iter().zip(entries).zip(texts) {
+        for ((path, entry), text) in found {
             let table = match text {
                 Err(error) if error.code == Code::NotFound && self.config.config_path.is_none() => continue,
                 text => text.map_err(Fault::from).and_then(|text| table(&path, &text)),
@@ -69,10 +74,12 @@ impl Hooks {
         Ok(Loaded { project, files })
     }
 
-    fn paths(&self, session: &SessionRef, project: &Path) -> Vec<PathBuf> {
+    /// The user's own files, and the project's, which may be on another machine.
+    fn paths(&self, session: &SessionRef, project: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
         if let Some(path) = &self.config.config_path {
             let in_home = path.strip_prefix("~").ok().zip(session.env().get("HOME"));
-            return vec![in_home.map_or_else(|| project.join(path), |(rest, home)| Path::new(home).join(rest))];
+            let path = in_home.map_or_else(|| project.join(path), |(rest, home)| Path::new(home).join(rest));
+            return [path].into_iter().partition(|path| !path.starts_with(project));
         }
         let (variable, folder, names) = match self.dialect {
             Dialect::ClaudeCode => ("CLAUDE_CONFIG_DIR", ".claude", ["settings.json", "settings.local.json"]),
@@ -80,9 +87,9 @@ impl Hooks {
         };
         let env = session.env();
         let user = env.get(variable).map(PathBuf::from).or(env.get("HOME").map(|home| Path::new(home).join(folder)));
-        let mut folders: Vec<_> = user.into_iter().chain([project.join(folder)]).collect();
-        folders.dedup();
-        folders.iter().flat_map(|folder| names.map(|name| folder.join(name))).collect()
+        let files = |folder: PathBuf| names.map(|name| folder.join(name)).to_vec();
+        let is_apart = |user: &PathBuf| *user != project.join(folder) || own_files(session).is_some();
+        (user.filter(is_apart).map(files).unwrap_or_default(), files(project.join(folder)))
     }
 
     /// Trust is in these very hooks at this very place, so an edit needs it anew.

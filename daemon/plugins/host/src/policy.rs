@@ -1,6 +1,5 @@
 //! `sandbox-policy`: what a session may touch, from the config, its environment and its log.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,8 +9,9 @@ use dshd_protocol::Env;
 use dshd_protocol::events::{SandboxMode, SandboxModeChanged};
 use dshd_seams::SessionRef;
 use dshd_seams::prompt::{Part, SystemPrompt};
+use dshd_seams::remote::Remote;
 use dshd_seams::runtime::{Profile, Runtime};
-use dshd_seams::sandbox::{NETWORK_GRANT, Places, Policy, Restrain, SECRETS, SandboxPolicy};
+use dshd_seams::sandbox::{Lists, NETWORK_GRANT, Places, Policy, Restrain, SECRETS, SandboxPolicy, Terms};
 use dshd_seams::session::SessionOpened;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -54,6 +54,7 @@ enum Network {
 
 struct Provider {
     config: Config,
+    lists: Arc<Lists>,
     ctx: Ctx,
     recent: Mutex<Option<Recent>>,
 }
@@ -62,14 +63,17 @@ struct Provider {
 struct Recent {
     at: Instant,
     env: Arc<Env>,
-    cwd: PathBuf,
+    root: PathBuf,
     policy: Policy,
     homes: Vec<PathBuf>,
 }
 
 pub fn plugin() -> Arc<dyn Plugin> {
     dshd_kernel::plugin("sandbox-policy", &[], |ctx, config: Config| async move {
-        let provider = Arc::new(Provider { config, ctx: ctx.clone(), recent: Mutex::default() });
+        let [secrets, readable, protected, writable] =
+            [&config.secrets, &config.readable, &config.protected, &config.writable].map(Vec::clone);
+        let lists = Arc::new(Lists { secrets, readable, protected, writable });
+        let provider = Arc::new(Provider { config, lists, ctx: ctx.clone(), recent: Mutex::default() });
         ctx.provide::<dyn SandboxPolicy>(provider.clone())?;
         let opener = provider.clone();
         ctx.hook(move |opened: Arc<SessionOpened>| {
@@ -92,16 +96,20 @@ pub fn plugin() -> Arc<dyn Plugin> {
 impl SandboxPolicy for Provider {
     fn policy(&self, session: &SessionRef) -> Arc<Policy> {
         let (mode, network) = self.standing(session);
-        Arc::new(Policy { mode, network, ..self.paths(session.env(), &session.workspace()) })
+        let policy = Policy { mode, network, ..self.paths(session.env(), &self.root(&session.origin()), &self.lists) };
+        Arc::new(match session.ctx().get::<dyn Remote>() {
+            Some(remote) => Policy { workspace: self.root(&remote.workspace()), temp: None, ..policy },
+            None => policy,
+        })
     }
 
     fn initial(&self, env: &Arc<Env>, cwd: &Path) -> Arc<Policy> {
-        Arc::new(Policy { mode: self.first_mode(env), network: self.has_network(env), ..self.paths(env, cwd) })
+        let (mode, network) = (self.first_mode(env), self.has_network(env));
+        self.adopt(env, Terms { mode, network, workspace: self.root(cwd), lists: self.lists.clone() })
     }
 
-    fn temp_dir(&self, session: &SessionRef) -> io::Result<PathBuf> {
-        let temp = temp::of(&crate::paths::real(&self.root(&session.workspace())));
-        temp::create(&temp).map(|()| temp)
+    fn adopt(&self, env: &Arc<Env>, Terms { mode, network, workspace, lists }: Terms) -> Arc<Policy> {
+        Arc::new(Policy { mode, network, ..self.paths(env, &workspace, &lists) })
     }
 }
 
@@ -133,9 +141,12 @@ impl Provider {
         self.config.workspace_root.as_ref().map_or_else(|| cwd.to_owned(), |root| cwd.join(root))
     }
 
-    fn paths(&self, env: &Arc<Env>, cwd: &Path) -> Policy {
-        let fits = |recent: &Recent| recent.at.elapsed() < RECENT && recent.cwd == cwd && Arc::ptr_eq(&recent.env, env);
-        let recent = self.recent.lock().take().filter(fits).unwrap_or_else(|| self.resolve(env, cwd));
+    fn paths(&self, env: &Arc<Env>, root: &Path, lists: &Arc<Lists>) -> Policy {
+        let fits = |recent: &Recent| {
+            let is_alike = recent.root == root && Arc::ptr_eq(&recent.env, env) && recent.policy.lists == *lists;
+            is_alike && recent.at.elapsed() < RECENT
+        };
+        let recent = self.recent.lock().take().filter(fits).unwrap_or_else(|| self.resolve(env, root, lists));
         let mut policy = recent.policy.clone();
         if let Some(repo) = Repo::around(&policy.workspace) {
             repo.controls(&mut |path, _| policy.git_controls.push(path));
@@ -149,32 +160,32 @@ impl Provider {
         policy
     }
 
-    fn resolve(&self, env: &Arc<Env>, cwd: &Path) -> Recent {
+    fn resolve(&self, env: &Arc<Env>, root: &Path, lists: &Arc<Lists>) -> Recent {
         fn entries(list: &[String]) -> impl Iterator<Item = &str> {
             list.iter().map(String::as_str)
         }
-        let (config, runtime, profile) = (&self.config, self.ctx.get::<Runtime>(), self.ctx.get::<Profile>());
-        let places = Places::new(env, runtime.as_ref().map(|runtime| runtime.home.as_path()), &self.root(cwd));
-        let mut policy = Policy::read_only(&places, SECRETS.lines());
-        let readable = places.resolve(entries(&config.readable));
+        let (runtime, profile) = (self.ctx.get::<Runtime>(), self.ctx.get::<Profile>());
+        let places = Places::new(env, runtime.as_ref().map(|runtime| runtime.home.as_path()), root);
+        let mut policy = Policy { lists: lists.clone(), ..Policy::read_only(&places, SECRETS.lines()) };
+        let readable = places.resolve(entries(&lists.readable));
         policy.secrets.retain(|secret| !readable.contains(secret));
-        policy.secrets.extend(places.resolve(entries(&config.secrets)));
+        policy.secrets.extend(places.resolve(entries(&lists.secrets)));
 
         policy.temp = Some(temp::of(&policy.workspace));
-        policy.writable = places.resolve(entries(&config.writable));
+        policy.writable = places.resolve(entries(&lists.writable));
         policy.writable.retain(|dir| dir.is_dir() && dir.canonicalize().is_ok_and(|real| real == *dir));
 
         let own =
             profile.iter().flat_map(|profile| &profile.files).chain(runtime.iter().flat_map(|runtime| &runtime.socket));
         let own = own.filter_map(|path| path.to_str());
-        let mut protected = places.resolve(PROTECTED.lines().chain(entries(&config.protected)).chain(own));
+        let mut protected = places.resolve(PROTECTED.lines().chain(entries(&lists.protected)).chain(own));
         protected.retain(|path| {
             !policy.workspace.starts_with(path)
                 && policy.roots().any(|root| path.starts_with(root) || root.starts_with(path))
         });
         policy.protected = protected;
 
-        Recent { at: Instant::now(), env: env.clone(), cwd: cwd.to_owned(), policy, homes: places.homes }
+        Recent { at: Instant::now(), env: env.clone(), root: root.to_owned(), policy, homes: places.homes }
     }
 
     fn describe(&self, session: &SessionRef) -> String {

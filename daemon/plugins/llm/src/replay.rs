@@ -95,7 +95,7 @@ async fn load(session: &SessionRef, name: &str) -> Result<Arc<Recording>, Failur
         return Ok(known);
     }
     let mut recording = Recording { name: name.into(), ..Recording::default() };
-    let (store, path) = (session.ctx().get::<dyn Store>(), session.workspace().join(name));
+    let (store, path) = (session.ctx().get::<dyn Store>(), session.origin().join(name));
     let read = blocking(move || {
         let is_path = [".jsonl", ".zst", ".zstd"].iter().any(|suffix| recording.name.ends_with(suffix));
         match store.filter(|_| !is_path) {

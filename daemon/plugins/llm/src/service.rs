@@ -76,7 +76,7 @@ impl Llm for Router {
     }
 
     async fn resolve(&self, session: &SessionRef, choice: ModelChoice) -> Result<Model, Failure> {
-        self.choose(session.ctx(), session.env(), &session.workspace(), choice, &session.local()).await
+        self.choose(session.ctx(), session.env(), &session.origin(), choice, &session.local()).await
     }
 
     async fn stream(&self, request: Request, draft: Draft) -> Result<Reply, Failure> {

@@ -116,7 +116,7 @@ impl Client {
     /// Starts the server in the background, unless one runs that this session can share.
     pub fn lease(&self, session: &SessionRef) -> Arc<Lease> {
         let lease = || {
-            let (mut servers, workspace) = (self.servers.lock(), session.workspace());
+            let (mut servers, workspace) = (self.servers.lock(), session.origin());
             servers.retain(|server| server.strong_count() > 0);
             let fits = |server: &Arc<Server>| server.site.env == *session.env() && server.site.workspace == workspace;
             let server = servers.iter().filter_map(Weak::upgrade).find(fits).unwrap_or_else(|| {

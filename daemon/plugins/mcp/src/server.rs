@@ -249,6 +249,7 @@ async fn explain(why: Fault, program: Option<Program>) -> Fault {
     let status = match exit.status {
         Status::Code(code) => format!("it exited with code {code}"),
         Status::Signal { name, .. } => format!("it was killed by {name}"),
+        Status::Lost(why) => why,
     };
     let words = timeout(POST_MORTEM / 4, stderr.map(Result::unwrap_or_default)).await.unwrap_or_default();
     match String::from_utf8_lossy(&words).trim() {

@@ -127,6 +127,7 @@ pub fn ending(Exit { status, undone }: &Exit) -> String {
     let status = match status {
         Status::Code(code) => format!("exit code: {code}"),
         Status::Signal { name, .. } => format!("signal: {name}"),
+        Status::Lost(why) => why.clone(),
     };
     undone.iter().fold(status, |text, change| format!("{text}; sandbox: {change}"))
 }

@@ -115,7 +115,7 @@ impl Job for Running {
             None => JobStatus::Running,
             Some(_) if self.is_killed.load(SeqCst) => JobStatus::Killed,
             Some(Status::Code(_)) => JobStatus::Completed,
-            Some(Status::Signal { .. }) => JobStatus::Failed,
+            Some(Status::Signal { .. } | Status::Lost(_)) => JobStatus::Failed,
         };
         (status, exit.as_ref().map(ending))
     }

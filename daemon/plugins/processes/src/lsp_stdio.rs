@@ -14,7 +14,7 @@ use dshd_seams::{
     fs::Observed,
     lsp::{Lsp, Query},
     sandbox::Policy,
-    subprocess::{Child, Command, Process, Reader, Streams, Subprocess, Writer},
+    subprocess::{Child, Command, Process, Reader, Streams, Writer, subprocess},
     tools::ToolError,
 };
 use parking_lot::Mutex;
@@ -51,7 +51,6 @@ struct ServerConfig {
 
 struct Provider {
     config: Config,
-    subprocess: Arc<dyn Subprocess>,
 }
 
 /// A query takes its server out and puts it back when it has its answer, so a query that is dropped ends the server.
@@ -74,7 +73,7 @@ pub fn plugin() -> Arc<dyn Plugin> {
         ctx.on(|Observed { session, real, .. }: &Observed| {
             session.local::<Idle>().0.lock().values_mut().for_each(|server| server.touched.extend([real.clone()]));
         })?;
-        ctx.provide::<dyn Lsp>(Arc::new(Provider { config, subprocess: ctx.service()? }))?;
+        ctx.provide::<dyn Lsp>(Arc::new(Provider { config }))?;
         Ok(())
     })
 }
@@ -121,7 +120,11 @@ impl Provider {
         command.env.extend(config.env.clone());
         let command = command.under(&policy, session.ctx()).map_err(io::Error::other)?;
         let Child { stdin: Some(input), stdout: Some(output), stderr: Some(mut stderr), process: _process } =
-            self.subprocess.spawn(Some(session), command).await.map_err(io::Error::other)?
+            subprocess(session)
+                .map_err(io::Error::other)?
+                .spawn(Some(session), command)
+                .await
+                .map_err(io::Error::other)?
         else {
             return Err(io::Error::other("it has no pipes"));
         };

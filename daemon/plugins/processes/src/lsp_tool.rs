@@ -4,8 +4,7 @@ use std::{num::NonZeroU32, path::Path, sync::Arc, time::Duration};
 
 use dshd_kernel::{NoConfig, Plugin};
 use dshd_seams::{
-    files::absolute,
-    fs::Fs,
+    files::{absolute, fs},
     lsp::{Lsp, Query},
     sandbox::Policy,
     tools::{Call, Output, Tool, ToolError, Tools},
@@ -39,23 +38,22 @@ enum Operation {
 
 pub fn plugin() -> Arc<dyn Plugin> {
     dshd_kernel::plugin("tool-lsp", &["tools", "fs", "lsp"], |ctx, _: NoConfig| async move {
-        let (fs, lsp, number) = (ctx.service::<dyn Fs>()?, ctx.service::<dyn Lsp>()?, json!({"type": "integer"}));
+        let (lsp, number) = (ctx.service::<dyn Lsp>()?, json!({"type": "integer"}));
         let operation = json!({"enum": ["goToDefinition", "findReferences", "goToImplementation", "hover"]});
         let properties =
             json!({"operation": operation, "file_path": {"type": "string"}, "line": number, "character": number});
         let schema = parameters(properties, &["operation", "file_path", "line", "character"]);
         let description =
             "Ask a language server about the symbol at a position. Both count from 1; characters are UTF-16 units.";
-        let tool =
-            Tool::new("lsp", description, schema, move |call, arguments| run(fs.clone(), lsp.clone(), call, arguments));
+        let tool = Tool::new("lsp", description, schema, move |call, arguments| run(lsp.clone(), call, arguments));
         ctx.service::<dyn Tools>()?.register(&ctx, tool.timeout(Duration::from_secs(60)))?;
         Ok(())
     })
 }
 
-async fn run(fs: Arc<dyn Fs>, lsp: Arc<dyn Lsp>, call: Arc<Call>, arguments: Arguments) -> Result<Output, ToolError> {
+async fn run(lsp: Arc<dyn Lsp>, call: Arc<Call>, arguments: Arguments) -> Result<Output, ToolError> {
     let (session, cwd) = (&call.session, call.session.cwd());
-    let path = absolute(session, &arguments.file_path)?;
+    let (fs, path) = (fs(session)?, absolute(session, &arguments.file_path)?);
     let text = fs.load(Policy::of(session), vec![path.clone()], MAX_FILE).await?.remove(0)?;
     if text.len() >= MAX_FILE {
         return Err(ToolError::new("a file for the language server may be at most 8 MiB"));

@@ -129,6 +129,9 @@ async fn run(
             }
         },
     };
+    if let Status::Lost(why) = ran.exit.status {
+        return Err(ToolError::outcome_unknown(why));
+    }
     let denials = denials(&script, &ran);
     let output = Output::text(render(&ran, &denials)).meta(json!({"cwd": script.cwd.to_string_lossy()}));
     Ok(Output { is_error: ran.cancelled, ..output }.value(value(&script, ran, !denials.is_empty())))
@@ -158,6 +161,7 @@ fn render(ran: &Ran, denials: &[String]) -> String {
         Status::Code(0) => None,
         Status::Code(code) => Some(format!("[exit code: {code}]")),
         Status::Signal { name, .. } => Some(format!("[killed by signal: {name}]")),
+        Status::Lost(why) => Some(format!("[{why}]")),
     };
     lines(&ran.stdout, &ran.stderr, denials.iter().cloned().chain(ending))
 }
@@ -197,6 +201,7 @@ fn value(script: &Script, ran: Ran, denied: bool) -> Value {
     let (code, signal) = match ran.exit.status {
         Status::Code(code) => (Some(code), None),
         Status::Signal { name, .. } => (None, Some(name)),
+        Status::Lost(_) => (None, None),
     };
     json!({
         "kind": "foreground",

@@ -181,7 +181,9 @@ fn gaps<T>(found: &Found<T>) -> String {
 
 fn failure(call: &Call, policy: &Policy, error: FsError) -> ToolError {
     match error.code {
-        Code::SandboxDenied | Code::InvalidPattern => explain(&call.session, policy, error, false),
+        Code::SandboxDenied | Code::InvalidPattern | Code::OutcomeUnknown => {
+            explain(&call.session, policy, error, false)
+        }
         _ => Code::SearchFailed.error(error).into(),
     }
 }

@@ -129,8 +129,7 @@ impl Engine {
             return Ok(key);
         }
         let name = self.config.api_key_env.as_deref().unwrap_or(self.api.key_variable);
-        let found =
-            self.credentials.find(session.env(), &session.workspace(), &[name]).await.map_err(ToolError::new)?;
+        let found = self.credentials.find(session.env(), &session.origin(), &[name]).await.map_err(ToolError::new)?;
         let missing =
             || failure("WEB_PROVIDER_CREDENTIAL_MISSING", format!("searching needs a key; the user can set {name}"));
         Ok(found.ok_or_else(missing)?.secret.expose_secret().into())

@@ -1,5 +1,7 @@
 //! `subprocess-local`: runs programs on this machine, through the launcher and its keepers.
 
+mod attend;
+mod capture;
 mod keeper;
 mod launcher;
 mod pool;
@@ -14,8 +16,11 @@ use std::sync::Arc;
 
 use dshd_kernel::{NoConfig, Plugin};
 use dshd_seams::session::SessionClosing;
-use dshd_seams::subprocess::{Child, Command, Exit, Process, Reader, SpawnError, Status, Streams, Subprocess, Writer};
-use dshd_seams::{SessionRef, async_trait};
+use dshd_seams::shell::{Left, Ran};
+use dshd_seams::subprocess::{
+    Child, Command, Exit, Limits, Process, Reader, SpawnError, Status, Streams, Subprocess, Writer,
+};
+use dshd_seams::{CancellationToken, SessionRef, async_trait};
 use nix::sys::signal::Signal;
 use tokio::net::unix::pipe;
 
@@ -53,7 +58,7 @@ struct Running {
 #[async_trait]
 impl Subprocess for Local {
     async fn spawn(&self, session: Option<&SessionRef>, command: Command) -> Result<Child, SpawnError> {
-        let Command { argv, cwd, env, streams, confinement } = command;
+        let Command { argv, cwd, env, streams, confinement, presence } = command;
         if let Some(temp) = confinement.as_ref().and_then(|confinement| confinement.policy.temp.as_ref()) {
             temp::create(temp)?;
         }
@@ -73,7 +78,7 @@ impl Subprocess for Local {
         // Not for a server or a terminal, which lives too long for that.
         let exempt = confinement.is_none() && streams == Streams::Output;
         let _exemption = if exempt { Some(Exemption::begin(&owner).await) } else { None };
-        let tenant = Tenant { owner, _presence: session.map(|session| session.keep_loaded()) };
+        let tenant = Tenant { owner, _presence: session.map(|session| session.keep_loaded()).or(presence) };
         let program = Program { argv, cwd, env: env.into_iter().collect(), terminal: terminal.is_some() };
         match pool::spawn(tenant, confinement.as_ref().map(Plan::new), program, fds).await {
             Ok(process) => {
@@ -82,6 +87,16 @@ impl Subprocess for Local {
             Err(Refusal::Sandbox(cause)) => Err(SpawnError::Sandbox(cause)),
             Err(Refusal::Program(cause)) => Err(SpawnError::Program(cause)),
         }
+    }
+
+    async fn run(
+        &self,
+        session: Option<&SessionRef>,
+        command: Command,
+        limits: Limits,
+        cancel: &CancellationToken,
+    ) -> Result<Result<Ran, Left>, SpawnError> {
+        Ok(attend::attend(self.spawn(session, command).await?, limits, cancel).await)
     }
 }
 

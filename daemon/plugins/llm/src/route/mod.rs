@@ -102,7 +102,7 @@ impl Adapter for Route {
 
     async fn stream(&self, request: &Request, draft: &Draft) -> Result<Reply, Failure> {
         let env = request.session.env();
-        let endpoint = Endpoint::new(self, env, &request.session.workspace()).await?;
+        let endpoint = Endpoint::new(self, env, &request.session.origin()).await?;
         let wire::Body { pieces, prefix } =
             wire::encode(request, self.dialect(&endpoint, &request.prepared.header.config)).await;
         let patience = Patience {

@@ -8,6 +8,7 @@ use dshd_protocol::{
     peer::{Handlers, Incoming, Peer},
 };
 use dshd_seams::{
+    remote::Remote,
     sandbox::{Places, Policy},
     subprocess::{Command, Reader, Streams, Subprocess, Writer},
 };
@@ -70,6 +71,10 @@ pub fn confine(turn: &Turn, mut command: Command, needs: Needs) -> Result<Comman
 
 /// Dropping this stops the program.
 pub async fn run<P: Program>(turn: Arc<Turn>) -> Result<EndReason, Fault> {
+    // Here it would work on the wrong files, and there it would need our keys.
+    if let Some(remote) = turn.session.ctx().get::<dyn Remote>() {
+        return Err(format!("an outside agent cannot work on {}; use a built-in subagent", remote.name()).into());
+    }
     let (session, command) = (turn.session.clone(), P::command(&turn)?);
     session.flush().await?;
     let subprocess = session.ctx().get::<dyn Subprocess>().ok_or("no plugin provides `subprocess`")?;

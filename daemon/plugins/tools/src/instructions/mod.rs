@@ -24,7 +24,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::told::{Digests, File, Told};
-use crate::files::fs;
+use crate::files::{fs, own_files};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -141,10 +141,18 @@ async fn look(
     let in_project =
         chains.collect::<BTreeSet<_>>().into_iter().flat_map(|dir| config.names().map(|name| dir.join(name)));
     let own = session.ctx().get::<Runtime>().map(|runtime| runtime.home.join("AGENTS.md"));
-    let paths: Vec<_> = own.clone().into_iter().chain(in_project.filter(|path| Some(path) != own.as_ref())).collect();
+    let mut paths: Vec<_> =
+        own.clone().into_iter().chain(in_project.filter(|path| Some(path) != own.as_ref())).collect();
+
+    let mut texts = Vec::new();
+    if let Some(here) = own_files(session).filter(|_| own.is_some()) {
+        let own = vec![paths.remove(0)];
+        texts.extend(here.load(policy.clone(), own.clone(), config.max_bytes).await?.into_iter().zip(own));
+    }
+    texts.extend(fs.load(policy, paths.clone(), config.max_bytes).await?.into_iter().zip(paths));
 
     let mut files = Vec::<File>::new();
-    for (text, path) in fs.load(policy.clone(), paths.clone(), config.max_bytes).await?.into_iter().zip(paths) {
+    for (text, path) in texts {
         let text = match text {
             Ok(text) => text.trim().to_owned(),
             Err(error) if matches!(error.code, Code::NotFound | Code::NotRegularFile) => continue,

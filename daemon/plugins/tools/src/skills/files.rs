@@ -10,7 +10,7 @@ use dshd_kernel::{Next, Plugin};
 use dshd_protocol::{events::SandboxMode, notifications::Level};
 use dshd_seams::{
     SessionRef,
-    fs::FsError,
+    fs::{Fs, FsError},
     runtime::Runtime,
     sandbox::Policy,
     skills::{Gather, Skill},
@@ -20,7 +20,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::files::{absolute, fs};
+use crate::files::{absolute, fs, own_files};
 
 const MAX_SKILL_BYTES: usize = 256 << 10;
 /// In one folder.
@@ -71,12 +71,20 @@ async fn find(config: &Config, session: &SessionRef) -> Result<Vec<Result<Skill,
     let policy = Arc::new(Policy { mode: SandboxMode::ReadOnly, ..Policy::clone(&Policy::of(session)) });
     let fs = fs(session)?;
     let mut roots: Vec<_> = config.custom_skill_dirs.iter().filter_map(|dir| absolute(session, dir).ok()).collect();
+    let mut own = Vec::new();
     if config.include_default_roots {
         let (_, project) = fs.project(&policy, &session.cwd(), &[".git"]).await?;
         roots.splice(0..0, [".dsh/skills", ".agents/skills"].map(|dir| project.join(dir)));
-        roots.extend(session.ctx().get::<Runtime>().map(|runtime| runtime.home.join("skills")));
-        roots.extend(session.env().get("HOME").map(|home| Path::new(home).join(".agents/skills")));
+        own.extend(session.ctx().get::<Runtime>().map(|runtime| runtime.home.join("skills")));
+        own.extend(session.env().get("HOME").map(|home| Path::new(home).join(".agents/skills")));
     }
+    let Some(here) = own_files(session) else { return scan(&*fs, policy, [roots, own].concat()).await };
+    // The model cannot reach the files beside the user's own skills.
+    let own = scan(&*here, policy.clone(), own).await?.into_iter().map(|skill| Ok(Skill { directory: None, ..skill? }));
+    Ok(scan(&*fs, policy, roots).await?.into_iter().chain(own).collect())
+}
+
+async fn scan(fs: &dyn Fs, policy: Arc<Policy>, roots: Vec<PathBuf>) -> Result<Vec<Result<Skill, String>>, FsError> {
     let (mut entries, mut found) = (Vec::new(), Vec::new());
     for (names, root) in fs.list(policy.clone(), roots.clone()).await?.into_iter().zip(roots) {
         found.extend(

@@ -1,27 +1,21 @@
 //! `bash-sandbox`: runs scripts with bash, through the `sandbox` and `subprocess` services.
 
-mod capture;
-
 use std::sync::Arc;
 use std::time::Duration;
 
 use dshd_kernel::Plugin;
+use dshd_seams::remote::Remote;
 use dshd_seams::runtime::{Profile, Runtime};
-use dshd_seams::sandbox::SandboxPolicy;
 use dshd_seams::shell::{Left, Ran, Script, Shell};
-use dshd_seams::subprocess::{Child, Command, SpawnError, Streams, Subprocess};
+use dshd_seams::subprocess::{Child, Command, Limits, SpawnError, Streams, subprocess};
 use dshd_seams::{CancellationToken, async_trait};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use self::capture::Capture;
 
 /// Linux takes no single argument of 128 KiB or more.
 const MAX_ARGUMENT: usize = 100_000;
 /// All arguments and the environment together usually get 2 MiB.
 const MAX_SCRIPT: usize = 1_500_000;
-/// How long to wait, once the shell has ended, for a stream that a background process holds open.
-const LAST_WORDS: Duration = Duration::from_millis(100);
 
 /// Nothing may wait for a person or draw for one.
 const UNATTENDED: [(&str, &str); 7] = [
@@ -52,12 +46,11 @@ impl Default for Config {
 
 struct Bash {
     config: Config,
-    subprocess: Arc<dyn Subprocess>,
 }
 
 pub fn plugin() -> Arc<dyn Plugin> {
     dshd_kernel::plugin("bash-sandbox", &["subprocess"], |ctx, config: Config| async move {
-        ctx.provide::<dyn Shell>(Arc::new(Bash { config, subprocess: ctx.service()? }))?;
+        ctx.provide::<dyn Shell>(Arc::new(Bash { config }))?;
         Ok(())
     })
 }
@@ -65,19 +58,7 @@ pub fn plugin() -> Arc<dyn Plugin> {
 #[async_trait]
 impl Shell for Bash {
     async fn start(&self, script: &Script, streams: Streams) -> Result<Child, SpawnError> {
-        let Script { session, policy, .. } = script;
-        let mut command =
-            Command { streams, ..Command::new(session.ctx(), argv(&script.text)?, script.cwd.clone(), session.env()) };
-        let mut set = |name: &str, value: &str| command.env.insert(name.into(), value.into());
-        UNATTENDED.iter().for_each(|(name, value)| drop(set(name, value)));
-        set("DSH_SESSION_ID", session.id());
-        if let (Some(runtime), Some(profile)) = (session.ctx().get::<Runtime>(), session.ctx().get::<Profile>()) {
-            set("DSH_HOME", &runtime.home.to_string_lossy());
-            set("DSH_PROFILE", &profile.name);
-            set("DSH_PROFILE_DIR", &runtime.home.join("profiles").join(&profile.name).to_string_lossy());
-        }
-        let command = command.under(policy, session.ctx())?;
-        self.subprocess.spawn(Some(session), command).await
+        subprocess(&script.session)?.spawn(Some(&script.session), command(script, streams)?).await
     }
 
     async fn run(
@@ -109,47 +90,26 @@ impl Bash {
     ) -> Result<Result<Ran, Left>, SpawnError> {
         let Config { timeout_ms, max_timeout_ms, max_output_bytes } = self.config;
         let timeout = timeout.unwrap_or(Duration::from_millis(timeout_ms)).min(Duration::from_millis(max_timeout_ms));
-        let Child { stdout, stderr, process, .. } = self.start(script, Streams::Output).await?;
-        let spill_dir = || script.session.ctx().get::<dyn SandboxPolicy>()?.temp_dir(&script.session).ok();
-        let (mut stdout, mut stderr) = (Capture::new(stdout, max_output_bytes), Capture::new(stderr, max_output_bytes));
-        let (mut timed_out, mut cancelled) = (false, false);
-        let exit = {
-            let mut reading = std::pin::pin!(async { tokio::join!(stdout.read(&spill_dir), stderr.read(&spill_dir)) });
-            let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
-            let (mut ending, mut closed) = (process.wait(), false);
-            let exit = loop {
-                tokio::select! {
-                    biased;
-                    exit = &mut ending => break Some(exit),
-                    () = cancel.cancelled(), if !timed_out && !cancelled => cancelled = true,
-                    () = &mut deadline, if !timed_out && !cancelled => timed_out = true,
-                    _ = &mut reading, if !closed => {
-                        closed = true;
-                        continue;
-                    }
-                }
-                if timed_out && may_leave {
-                    break None;
-                }
-                process.stop();
-            };
-            if !closed && exit.is_some() {
-                let _ = tokio::time::timeout(LAST_WORDS, reading).await;
-            }
-            exit
-        };
-        let Some(exit) = exit else {
-            let child = Child { stdin: None, stdout: stdout.stream.take(), stderr: stderr.stream.take(), process };
-            return Ok(Err(Left {
-                stdout: stdout.finish(&spill_dir),
-                stderr: stderr.finish(&spill_dir),
-                timeout,
-                child,
-            }));
-        };
-        let (stdout, stderr) = (stdout.finish(&spill_dir), stderr.finish(&spill_dir));
-        Ok(Ok(Ran { stdout, stderr, exit, timeout, timed_out, cancelled }))
+        let limits = Limits { timeout, may_leave, max_output_bytes, spill_dir: script.policy.temp.clone() };
+        subprocess(&script.session)?.run(Some(&script.session), command(script, Streams::Output)?, limits, cancel).await
     }
+}
+
+fn command(script: &Script, streams: Streams) -> Result<Command, SpawnError> {
+    let Script { session, policy, .. } = script;
+    let mut command =
+        Command { streams, ..Command::new(session.ctx(), argv(&script.text)?, script.cwd.clone(), session.env()) };
+    let mut set = |name: &str, value: &str| command.env.insert(name.into(), value.into());
+    UNATTENDED.iter().for_each(|(name, value)| drop(set(name, value)));
+    set("DSH_SESSION_ID", session.id());
+    if let (Some(runtime), Some(profile)) = (session.ctx().get::<Runtime>(), session.ctx().get::<Profile>())
+        && session.ctx().get::<dyn Remote>().is_none()
+    {
+        set("DSH_HOME", &runtime.home.to_string_lossy());
+        set("DSH_PROFILE", &profile.name);
+        set("DSH_PROFILE_DIR", &runtime.home.join("profiles").join(&profile.name).to_string_lossy());
+    }
+    command.under(policy, session.ctx())
 }
 
 fn argv(mut script: &str) -> Result<Vec<String>, SpawnError> {
@@ -161,7 +121,8 @@ fn argv(mut script: &str) -> Result<Vec<String>, SpawnError> {
             format!("the command has {} bytes, over the limit of {MAX_SCRIPT}; put it in a file", script.len());
         return Err(SpawnError::Program(message));
     }
-    let mut argv = vec!["bash".to_owned(), "-c".into()];
+    // In an environment that comes from sshd, bash would otherwise read ~/.bashrc.
+    let mut argv = vec!["bash".to_owned(), "--norc".into(), "-c".into()];
     if script.len() > MAX_ARGUMENT {
         argv.extend([r#"IFS=; eval "IFS=$' \t\n'; set --; $*""#.into(), "bash".into()]);
     } else {

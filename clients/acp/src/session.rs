@@ -79,7 +79,12 @@ impl Session {
         let (source, sink) = daemon::connect_or_start(&Env::current()).await?.into_split();
         let client = Client::on(source, sink, buffers::handlers(), Arc::new(agent.editor.clone()));
         let mut hello = agent.hello.clone();
-        let rows: Vec<_> = place.mcp_servers.iter().map(McpServer::row).collect();
+        // The editor's servers, their tokens and its open files belong to this machine.
+        let is_local = Env::current().get(dshd_client::remote::VARIABLE).is_none();
+        if !is_local && !place.mcp_servers.is_empty() {
+            eprintln!("dsh: warning: the editor's MCP servers are not passed to a remote daemon; configure them there");
+        }
+        let rows: Vec<_> = place.mcp_servers.iter().filter(|_| is_local).map(McpServer::row).collect();
         hello.defaults.cwd = Some(place.cwd.clone());
         // The servers' tokens are among their settings, so these rows stay out of the log.
         hello.defaults.overlay.extend((!rows.is_empty()).then(|| json!({"insert": rows})));
@@ -89,7 +94,7 @@ impl Session {
             None => client.call(&SessionCreate::default()).await.map(|opened| (opened.session_id, opened.warnings))?,
         };
         warnings.iter().for_each(|warning| eprintln!("dsh: warning: {}", dshd_client::printable(warning)));
-        if *agent.reads_buffers.lock() {
+        if is_local && *agent.reads_buffers.lock() {
             buffers::attach(&client, &id).await?;
         }
         let through = client.call(&SessionSubscribe { session_id: id.clone(), after_seq: None }).await?.through_seq;

@@ -80,6 +80,16 @@ pub enum Command {
     Man { directory: PathBuf },
 }
 
+impl Command {
+    /// Whether it needs more of the daemon's machine than the protocol gives.
+    pub fn is_local(&self) -> bool {
+        match self {
+            Self::Plugin(command) => !matches!(command, plugin::Command::List { .. }),
+            command => matches!(command, Self::Daemon(_) | Self::Sandbox { .. }),
+        }
+    }
+}
+
 pub fn parse() -> Result<Args> {
     match Args::try_parse_from(with_command(std::env::args_os().collect())) {
         Ok(args) => Ok(args),

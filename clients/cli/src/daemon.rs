@@ -109,9 +109,13 @@ async fn logs(env: &Env, follow: bool) -> Result<()> {
     }
 }
 
-/// Copies bytes both ways. After the end of stdin it waits for the answers that are due.
 pub async fn connect() -> Result<ExitCode> {
-    let (mut source, mut sink) = daemon::connect_or_start(&Env::current()).await?.into_split();
+    bridge(daemon::connect_or_start(&Env::current()).await?).await
+}
+
+/// Copies bytes both ways. After the end of stdin it waits for the answers that are due.
+pub async fn bridge(stream: tokio::net::UnixStream) -> Result<ExitCode> {
+    let (mut source, mut sink) = stream.into_split();
     tokio::spawn(async move {
         let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut sink).await;
         sink.shutdown().await

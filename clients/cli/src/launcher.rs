@@ -3,7 +3,7 @@
 use std::{os::unix::process::CommandExt, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
-use dshd_client::{Client, daemon};
+use dshd_client::{Client, daemon, remote::Remote};
 use dshd_protocol::{
     Env, Method, PROTOCOL_VERSION, VERSION,
     events::{ModelChoice, SandboxMode},
@@ -40,6 +40,9 @@ pub struct Launcher {
     /// Let commands use the network
     #[arg(long, global = true)]
     pub allow_network: bool,
+    /// Use the daemon on another machine, through ssh; sessions start in DIR there [default: $DSH_REMOTE]
+    #[arg(long, global = true, value_name = "HOST[:DIR]", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub remote: Option<String>,
 }
 
 impl Launcher {
@@ -77,6 +80,7 @@ impl Launcher {
             profile: self.profile.clone(),
             defaults: Settings {
                 env: Some(Arc::new(self.env())),
+                extra_env: None,
                 cwd: Some(text(&cwd)?),
                 patch_files,
                 model: self.model(),
@@ -106,6 +110,12 @@ impl Launcher {
         let result = session.await;
         client.close().await?;
         result
+    }
+
+    /// Serves the protocol on stdio, from the daemon of another machine.
+    pub async fn bridge(&self, mut remote: Remote) -> Result<ExitCode> {
+        remote.defaults = serde_json::from_value(serde_json::to_value(self.hello(Capabilities::default())?)?)?;
+        crate::daemon::bridge(remote.connect().await?).await
     }
 
     /// Replaces this process with `dshd`.

@@ -16,8 +16,11 @@ use std::{
 
 use anyhow::Result;
 use args::{Args, Command};
-use dshd_client::printable;
-use dshd_protocol::methods::Capabilities;
+use dshd_client::{
+    printable,
+    remote::{self, Remote},
+};
+use dshd_protocol::{Env, methods::Capabilities};
 use terminal::Wanted;
 
 pub fn main() -> ExitCode {
@@ -37,6 +40,24 @@ fn run(Args { terminal, launcher, dump, command }: Args) -> Result<ExitCode> {
     let wanted = terminal.wanted();
     anyhow::ensure!(wanted.is_none() || command.is_none(), "--continue and --resume go with no command");
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    if let Some(target) = &launcher.remote {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var(remote::VARIABLE, target) };
+    }
+    if let Some(remote) = std::env::var_os(remote::VARIABLE).and_then(|_| Remote::of(&Env::current())) {
+        let is_local = launcher.from_default_profile.is_some() || command.as_ref().is_some_and(Command::is_local);
+        anyhow::ensure!(
+            !is_local,
+            "this command works on the machine that it runs on; run it in `ssh {}`",
+            remote.host
+        );
+        if matches!(command, Some(Command::Sdk | Command::Connect)) && !dump.is_asked() {
+            let runtime = runtime()?;
+            let result = runtime.block_on(launcher.bridge(remote));
+            runtime.shutdown_background();
+            return result;
+        }
+    }
     if let Some((name, template)) = launcher.profile.clone().zip(launcher.from_default_profile.clone()) {
         runtime()?.block_on(plugin::create_profile(name, template))?;
     }

@@ -56,8 +56,8 @@ pub async fn run(launcher: &Launcher, wanted: Wanted) -> Result<ExitCode> {
         Wanted::Session(given) => Start::Session(resolve(&client, &given).await?),
         Wanted::Latest => Start::Session(latest(&client, cwd).await?),
         Wanted::Running => {
-            let all = list(&client, None).await?;
-            let running = all.filter(|it| it.status == Status::Running).min_by_key(|it| Some(&it.cwd) != cwd.as_ref());
+            let mut all = list(&client, cwd.clone()).await?.chain(list(&client, None).await?);
+            let running = all.find(|it| it.status == Status::Running);
             Start::Session(if let Some(info) = running { info.session_id } else { latest(&client, cwd).await? })
         }
     };
@@ -68,7 +68,8 @@ pub async fn run(launcher: &Launcher, wanted: Wanted) -> Result<ExitCode> {
     }
     if let Some(Left { session_id, is_running }) = dshd_tui::run(client, hello, start).await? {
         let state = if is_running { "The turn goes on. Return to it" } else { "Go on with this session" };
-        say(format!("{state} with: dsh attach {}", printable(&session_id)))?;
+        let remote = launcher.remote.as_ref().map(|target| format!(" --remote {target}")).unwrap_or_default();
+        say(format!("{state} with: dsh{remote} attach {}", printable(&session_id)))?;
     }
     Ok(ExitCode::SUCCESS)
 }

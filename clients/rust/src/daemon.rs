@@ -12,6 +12,8 @@ use std::{
 use dshd_protocol::{Env, Error, ErrorKind, paths};
 use tokio::{net::UnixStream, process::Command};
 
+use crate::remote::Remote;
+
 /// Longer than a stopping daemon can keep its successor waiting.
 const START_LIMIT: Duration = Duration::from_secs(35);
 /// A longer log is set aside when a daemon starts.
@@ -55,6 +57,9 @@ pub async fn connect(socket: &Path) -> Result<Option<UnixStream>, Error> {
 
 /// Any number of clients may do this at once: the daemons that they start settle among themselves which one stays.
 pub async fn connect_or_start(env: &Env) -> Result<UnixStream, Error> {
+    if let Some(remote) = Remote::of(env) {
+        return remote.connect().await;
+    }
     let (socket, log) = (paths::socket(env), log_path(env));
     if let Some(stream) = connect(&socket).await? {
         return Ok(stream);

@@ -18,6 +18,7 @@
 //! ```
 
 pub mod daemon;
+pub mod remote;
 mod text;
 
 use std::{ffi::OsString, ops::Deref, path::Path, process::Stdio, sync::Arc};
@@ -42,16 +43,27 @@ pub struct Client {
 }
 
 impl Client {
-    /// The shared daemon, which is started if need be.
+    /// The shared daemon, which is started if need be. With `DSH_REMOTE` in `env`, it is that machine's.
     pub async fn shared(env: &Env) -> Result<Self, Error> {
         daemon::connect_or_start(env).await.map(Self::on_socket)
     }
 
     /// The shared daemon if it runs, else a private runtime with these arguments.
     pub async fn any(env: &Env, args: &[OsString]) -> Result<Self, Error> {
+        if env.get(remote::VARIABLE).is_some() {
+            return Self::shared(env).await;
+        }
         match daemon::connect(&protocol::paths::socket(env)).await? {
             Some(stream) => Ok(Self::on_socket(stream)),
             None => Self::private(env, args),
+        }
+    }
+
+    /// The shared daemon after it was lost, or `None` if it is not back. It asks the user nothing.
+    pub async fn again(env: &Env) -> Option<Self> {
+        match remote::Remote::of(env) {
+            Some(remote) => remote.unattended().connect().await.ok().map(Self::on_socket),
+            None => Self::connect(&protocol::paths::socket(env)).await.ok()?,
         }
     }
 

@@ -28,9 +28,9 @@ export function connect(options: ConnectOptions = {}): Promise<Client> {
   const patchFiles = (options.patchFiles ?? []).map((file) => resolve(file));
   const layers = [`--profile=${options.profile ?? "sdk"}`, ...patchFiles.map((file) => `--patch=${file}`)];
   // A daemon that this starts outlives us, so it gets only those of our settings that say where it lives.
-  const { HOME, DSH_HOME, DSH_SOCKET } = env;
+  const { HOME, DSH_HOME, DSH_SOCKET, DSH_REMOTE, DSH_SSH_COMMAND } = env;
   const dial = options.shared
-    ? pipes(program, ["connect"], { ...process.env, HOME, DSH_HOME, DSH_SOCKET })
+    ? pipes(program, ["connect"], { ...process.env, HOME, DSH_HOME, DSH_SOCKET, DSH_REMOTE, DSH_SSH_COMMAND })
     : pipes(program, ["sdk", ...layers], env);
   return Client.open(dial, { ...options, cwd: resolve(options.cwd ?? "."), env, patchFiles });
 }

@@ -53,8 +53,12 @@ impl Opener {
         patch_files.extend(
             settings.patch_files.iter().map(|file| cwd.join(file)).filter(|file| !self.patch_files.contains(file)),
         );
+        let mut env = settings.env.unwrap_or_else(|| self.env.clone());
+        if let Some(extra) = settings.extra_env.filter(|extra| !extra.0.is_empty()) {
+            Arc::make_mut(&mut env).0.extend(extra.0);
+        }
         Self {
-            env: settings.env.unwrap_or_else(|| self.env.clone()),
+            env,
             patch_files,
             overlay: [self.overlay.clone(), settings.overlay].concat(),
             model: settings.model.or(self.model.clone()),

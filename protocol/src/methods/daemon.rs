@@ -44,6 +44,8 @@ wire! {
     pub struct Settings {
         /// Absent: the daemon's. Never written to disk.
         pub env: Option<Arc<Env>>,
+        /// Variables to set on top of that environment. Never written to disk.
+        pub extra_env: Option<Env>,
         pub cwd: Option<String>,
         /// Patch files, applied after the daemon's own layers.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]

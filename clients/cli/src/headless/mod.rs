@@ -5,9 +5,9 @@ mod report;
 use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use dshd_client::Client;
+use dshd_client::{Client, remote};
 use dshd_protocol::{
-    Block,
+    Block, Env,
     events::{EndReason, InboxSpliced, Queue, TurnEnd, UserMessage},
     methods::*,
     new_id,
@@ -110,11 +110,18 @@ async fn open(client: &Client, launcher: &Launcher, resume: Option<String>) -> R
     let Some(session_id) = resume else {
         let opened = client.call(&SessionCreate::default()).await?;
         warn(&opened.warnings);
+        if Env::current().get(remote::VARIABLE).is_some() {
+            return located(client, opened.session_id).await;
+        }
         return Ok((opened.session_id, std::env::current_dir()?.display().to_string()));
     };
     warn(&client.call(&SessionResume { session_id: session_id.clone() }).await?.warnings);
     let permission = launcher.permission_mode.map(|mode| mode.to_string());
     client.call(&SessionConfigure { session_id: session_id.clone(), model: launcher.model(), permission }).await?;
+    located(client, session_id).await
+}
+
+async fn located(client: &Client, session_id: String) -> Result<(String, String)> {
     let last = SessionHistory { session_id: session_id.clone(), limit: Some(1), ..Default::default() };
     Ok((session_id, client.call(&last).await?.header.cwd))
 }

@@ -195,7 +195,8 @@ class AsyncClient:
         if not options.get("shared"):
             return [dsh, "sdk", f"--profile={profile}", *(f"--patch={file}" for file in patch_files)], env, hello
         # A daemon that this starts outlives us, so it gets only those of our settings that say where it lives.
-        where: dict[str, str] = {name: env[name] for name in ("HOME", "DSH_HOME", "DSH_SOCKET") if name in env}
+        names = ("HOME", "DSH_HOME", "DSH_SOCKET", "DSH_REMOTE", "DSH_SSH_COMMAND")
+        where: dict[str, str] = {name: env[name] for name in names if name in env}
         return [dsh, "connect"], {**os.environ, **where}, hello
 
     def _owns(self, session_id: str) -> bool:

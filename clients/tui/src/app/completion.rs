@@ -45,7 +45,7 @@ impl App {
     }
 
     fn list_files(&mut self) {
-        if self.completion.files.is_none() {
+        if self.completion.files.is_none() && self.remote_host().is_none() {
             self.completion.files = Some(Vec::new());
             let root = self.session.cwd.clone();
             self.later(tokio::task::spawn_blocking(move || walk(Path::new(&root))), |app, files| {

@@ -27,6 +27,7 @@ use crate::{
 };
 
 const RECONNECT_EVERY: Duration = Duration::from_millis(200);
+const REDIAL_EVERY: Duration = Duration::from_secs(3);
 /// How long leaving waits for the daemon to take the last requests.
 const LEAVE_LIMIT: Duration = Duration::from_secs(2);
 
@@ -161,11 +162,12 @@ impl App {
     fn reconnect(&mut self) {
         self.is_connected = false;
         self.dialogs.retain(|open| open.ask.is_none());
-        let (socket, hello) = (paths::socket(&self.env), self.hello.clone());
+        let (env, hello) = (self.env.clone(), self.hello.clone());
+        let pause = if self.remote_host().is_some() { REDIAL_EVERY } else { RECONNECT_EVERY };
         let connect = async move {
             loop {
-                tokio::time::sleep(RECONNECT_EVERY).await;
-                let Ok(Some(client)) = Client::connect(&socket).await else { continue };
+                tokio::time::sleep(pause).await;
+                let Some(client) = Client::again(&env).await else { continue };
                 if client.request::<_, Initialized>(Initialize::NAME, hello.clone()).await.is_ok() {
                     return client;
                 }
@@ -177,7 +179,16 @@ impl App {
         });
     }
 
+    /// The daemon's machine, unless it is this one.
+    fn remote_host(&self) -> Option<String> {
+        dshd_client::remote::Remote::of(&self.env).map(|remote| remote.host)
+    }
+
     fn start_daemon(&self) {
+        // There, each try to reconnect starts one.
+        if self.remote_host().is_some() {
+            return;
+        }
         let env = self.env.clone();
         self.later(async move { daemon::connect_or_start(&env).await.err() }, |app, error| {
             error.into_iter().for_each(|error| app.complain(error));

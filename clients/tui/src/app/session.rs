@@ -78,7 +78,8 @@ impl App {
     pub(super) fn create(&mut self) {
         self.switch(format!("session-{}", new_id()));
         self.session.is_unused = true;
-        let greeting = format!("dsh {VERSION} in {}\n/help lists commands and keys.", self.session.cwd);
+        let place = self.remote_host().map_or_else(|| format!("in {}", self.session.cwd), |host| format!("on {host}"));
+        let greeting = format!("dsh {VERSION} {place}\n/help lists commands and keys.");
         self.session.transcript.notice(greeting, DIM);
         // Sent before any prompt, which would create the session too, but hide its warnings.
         self.call(SessionCreate { session_id: Some(self.session.id.clone()), ..Default::default() }, |app, _| {

@@ -104,3 +104,6 @@
     - {id: tool-jobs, name: tool-jobs}
     - {id: tool-terminal, name: tool-terminal, disabled: true}
     - {id: tool-str-replace-editor, name: tool-str-replace-editor, disabled: true}
+
+    # Where files and commands are. With no config, on this machine.
+    - {id: remote, name: remote}

@@ -42,3 +42,4 @@
     - {id: sandbox-policy, name: sandbox-policy, config: {mode: workspace-write}}
     - {id: bash-sandbox, name: bash-sandbox}
     - {id: persistent-bash, name: tool-bash-persistent}
+    - {id: remote, name: remote}

@@ -5,6 +5,9 @@ use std::{process::ExitCode, sync::Arc};
 fn main() -> ExitCode {
     dshd_typescript::serve_if_asked();
     let _cleanup = dshd_host::launcher_main();
+    if let Some(code) = dshd_remote::serve_if_asked(dshd_host::plugins) {
+        return code;
+    }
     let families = [
         dshd_agent::plugins,
         dshd_context::plugins,
@@ -17,6 +20,7 @@ fn main() -> ExitCode {
         dshd_mcp::plugins,
         dshd_planning::plugins,
         dshd_processes::plugins,
+        dshd_remote::plugins,
         dshd_script::plugins,
         dshd_subagents::plugins,
         dshd_telemetry::plugins,

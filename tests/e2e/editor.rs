@@ -90,7 +90,7 @@ impl Editor {
         self.until(|frame| frame["id"] == id && frame.get("method").is_none())
     }
 
-    fn call(&mut self, method: &str, params: Value) -> Value {
+    pub fn call(&mut self, method: &str, params: Value) -> Value {
         let id = self.send(method, params);
         let mut response = self.response(id);
         assert!(response.get("error").is_none(), "{method}: {response}");

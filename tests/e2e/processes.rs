@@ -2,12 +2,12 @@
 
 use crate::{replies, support::*};
 
-fn background(command: &str) -> Part {
+pub fn background(command: &str) -> Part {
     call("bash", json!({"command": command, "description": "x", "run_in_background": true}))
 }
 
 /// A call about the job that the conversation named last.
-fn about_job(tool: &'static str, wait: bool) -> Reply {
+pub fn about_job(tool: &'static str, wait: bool) -> Reply {
     Reply::later(move |request| {
         let id = request
             .body

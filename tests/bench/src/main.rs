@@ -7,6 +7,7 @@ mod history;
 #[path = "../../e2e/support/model.rs"]
 mod model;
 mod race;
+mod remote;
 mod rig;
 mod scale;
 mod soak;
@@ -53,15 +54,23 @@ enum Group {
     Commands,
     /// The terminal client: its first screen, and keeping up with a long reply
     Terminal,
+    /// Steps on a worker: their time, and their round trips
+    Remote,
     /// Sessions opened, run and closed for a long time
     Soak,
     /// For packaging/order-startup
     #[value(hide = true)]
     StartupOrder,
+    /// For the group `remote`
+    #[value(hide = true)]
+    SlowLink,
 }
 
 fn main() {
     let args = Args::parse();
+    if args.groups == [Group::SlowLink] {
+        return remote::slow_link();
+    }
     rig::prepare();
     let usual = Group::value_variants().iter().copied().take_while(|group| *group != Group::Soak);
     for group in if args.groups.is_empty() { usual.collect() } else { args.groups } {
@@ -77,6 +86,8 @@ fn main() {
             Group::StartupOrder => startup_order::run(),
             Group::Commands => commands::run(),
             Group::Terminal => terminal::run(),
+            Group::Remote => remote::run(),
+            Group::SlowLink => unreachable!("it runs alone"),
             Group::Soak => soak::run(Duration::from_secs(args.minutes * 60)),
         }
     }

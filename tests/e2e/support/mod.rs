@@ -2,14 +2,18 @@
 
 mod client;
 mod contract;
+mod e2b;
 mod model;
+mod sshd;
 mod terminal;
 mod wires;
 mod world;
 
 pub use client::*;
+pub use e2b::*;
 pub use model::*;
 pub use serde_json::{Value, json};
+pub use sshd::*;
 pub use terminal::*;
 pub use world::*;
 

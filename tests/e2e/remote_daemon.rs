@@ -1,0 +1,120 @@
+//! `dsh --remote`: our clients on one machine, and the daemon on another behind a real sshd.
+
+use std::fs;
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+use crate::{editor::Editor, replies, support::*};
+
+struct Pair {
+    near: World,
+    far: World,
+    /// `far:WORKSPACE`.
+    target: String,
+    model: Model,
+    /// What the clients' own environment points at, which must hear nothing.
+    unused: Model,
+    daemon: Daemon,
+    _sshd: Sshd,
+}
+
+impl Pair {
+    fn new(model: Model) -> Self {
+        let mut far = World::new().with_env("WHERE", "far").with_env("DEEPSEEK_API_KEY", "sk-far");
+        far.ws = far.ws.join("it's $HOME");
+        fs::create_dir(&far.ws).unwrap();
+        far.put(far.user.join(".bashrc"), "printf 'Welcome.\\nNo newline'");
+        let (sshd, daemon) = (far.sshd(), far.daemon(&model));
+        let near = World::new().with_env("DSH_SSH_COMMAND", format!("ssh -F {}", sshd.config.display()));
+        let (near, target) = (near.with_env("WHERE", "near"), format!("far:{}", far.ws.display()));
+        Self { near, far, target, model, unused: Model::new(Vec::new()), daemon, _sshd: sshd }
+    }
+
+    fn dsh(&self, args: &[&str]) -> Run {
+        self.near.dsh(&self.unused, &[&["--remote", &self.target], args].concat())
+    }
+
+    fn place(&self) -> String {
+        format!("far {}\n", self.far.ws.display())
+    }
+}
+
+const WHERE: &str = "echo $WHERE $PWD";
+
+#[test]
+fn a_task_runs_in_the_far_directory_with_the_far_environment_and_our_flags() {
+    let pair = Pair::new(Model::new(replies![bash(WHERE), bash("touch x"), text("Over there.")]));
+    let lines = pair.dsh(&["headless", "--json", "--permission-mode", "read-only", "Go on."]).json_lines();
+    let results = pair.model.last().results();
+    assert_eq!((&results[0], &lines[0]["cwd"]), (&pair.place(), &json!(pair.far.ws)));
+    assert_contains(&results[1], "denied under read-only mode");
+    assert_contains(format!("{:?}", pair.model.last().headers), "sk-far");
+    assert!(pair.unused.requests().is_empty() && !pair.near.home.join("dshd").exists());
+
+    let id = lines[0]["sessionId"].as_str().unwrap();
+    assert_contains(pair.dsh(&["sessions", "list", "--cwd", "."]).ok(), id);
+    assert_contains(pair.dsh(&["sessions", "show", id]).ok(), "Over there.");
+    assert_contains(pair.dsh(&["log", "cat", id]).ok(), "turn/end");
+}
+
+#[test]
+fn an_sdk_gets_there_by_the_variable_and_its_environment_stays_here() {
+    for command in ["connect", "sdk"] {
+        let pair = Pair::new(Model::new(replies![bash(WHERE), bash(WHERE)]));
+        let mut dsh = pair.near.command(DSH, &pair.unused);
+        let (cwd, env) = (&pair.near.ws, pair.near.env_for(&pair.unused));
+        let mut client =
+            Runtime::start(dsh.env("DSH_REMOTE", &pair.target).arg(command), &json!({"cwd": cwd, "env": env}));
+        client.call("session/create", json!({"sessionId": "s", "env": env}));
+        assert_eq!(client.turn("s", "Go on.").results()[0], pair.place());
+        assert!(client.stop().success() && pair.unused.requests().is_empty());
+    }
+}
+
+#[test]
+fn an_editor_works_on_the_far_daemon() {
+    let mut pair = Pair::new(Model::new(replies![bash(WHERE)]));
+    pair.near.env.insert("DSH_REMOTE".into(), pair.target.clone());
+    let mut editor = Editor::start(&pair.near, &pair.unused, json!({}));
+    let id = editor.open(&pair.near);
+    let ended = editor.call("session/prompt", json!({"sessionId": id, "prompt": [{"type": "text", "text": "Go on."}]}));
+    assert_eq!((&ended["stopReason"], pair.model.last().results()), (&json!("end_turn"), vec![pair.place()]));
+}
+
+#[test]
+fn the_terminal_attaches_and_comes_back_after_its_link_is_cut() {
+    let pair = Pair::new(Model::with(|request| match request.body.as_str() {
+        "{}" => Reply::error(400, "empty"),
+        body => text(if body.contains("Again.") { "Still here." } else { "Hello from afar." }).into(),
+    }));
+    let terminal = pair.near.terminal(&pair.unused, &["--remote", &pair.target]);
+    terminal.shows("on far");
+    terminal.enter("Go on.");
+    terminal.shows("Hello from afar.");
+    let shell = terminal.tmux(&["display-message", "-p", "#{pane_pid}"]).trim().parse().unwrap();
+    kill(Pid::from_raw(descendants(shell, "ssh")[0] as i32), Signal::SIGKILL).unwrap();
+    terminal.enter("Again.");
+    terminal.shows("Still here.");
+    assert_eq!(pair.daemon.client().call("session/list", json!({}))["sessions"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn what_cannot_be_reached_says_why() {
+    let pair = Pair::new(Model::new(Vec::new()));
+    let failure = |target: &str, command: &str| {
+        let run = pair.near.dsh(&pair.unused, &[&format!("--remote={target}"), command, "list"]);
+        assert_eq!(run.code, Some(1), "{run:?}");
+        run.stderr
+    };
+    assert_contains(failure("far:/no/such/place", "sessions"), "/no/such/place");
+    let trap = pair.near.ws.join("ran");
+    assert_contains(
+        failure(&format!("-oProxyCommand=touch {}", trap.display()), "sessions"),
+        "cannot reach the daemon",
+    );
+    assert!(!trap.exists());
+    assert_contains(pair.dsh(&["daemon", "stop"]).stderr, "run it in `ssh far`");
+}

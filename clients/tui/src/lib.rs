@@ -1,7 +1,6 @@
 //! The terminal client. It holds no state of a session but what the protocol tells it, so it can leave at any time.
 
 mod app;
-mod credentials;
 mod dialog;
 mod editor;
 mod facts;

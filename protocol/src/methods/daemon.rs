@@ -135,6 +135,9 @@ wire! {
         pub state: PluginState,
         pub fiber: Option<u64>,
         pub group: Option<String>,
+        /// The row is the daemon's own, so no session can switch it off.
+        #[serde(default, skip_serializing_if = "crate::is_false")]
+        pub daemon: bool,
         /// The layer and line that inserted the row, then each that changed it.
         pub layers: Vec<String>,
         pub provides: Vec<String>,

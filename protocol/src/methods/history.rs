@@ -1,6 +1,6 @@
 //! Methods that read logs. None takes a lock or loads a session.
 
-use crate::{Event, Header, notifications::Status};
+use crate::{Attachment, Event, Header, notifications::Status};
 
 wire! {
     /// Replays, then goes live with no gap or repeat.
@@ -101,6 +101,16 @@ wire! {
 
     /// Asks for `session.changed` about every session.
     pub struct SessionWatch {}
+
+    /// The image that a message refers to.
+    pub struct AttachmentGet {
+        pub attachment: Attachment,
+    }
+
+    pub struct AttachmentData {
+        /// In base64.
+        pub data: String,
+    }
 
     /// Reads a whole log, and checks its checksums, sequence numbers and request digests.
     pub struct LogVerify {

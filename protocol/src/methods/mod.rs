@@ -6,6 +6,7 @@ mod daemon;
 mod guests;
 mod history;
 mod ledger;
+mod models;
 mod planning;
 mod replay;
 mod rewind;
@@ -17,6 +18,7 @@ pub use daemon::*;
 pub use guests::*;
 pub use history::*;
 pub use ledger::*;
+pub use models::*;
 pub use planning::*;
 pub use replay::*;
 pub use rewind::*;
@@ -59,6 +61,8 @@ methods! {
     "config/dump": ConfigDump => ConfigDumped,
     "config/schema": ConfigSchema => Value,
     "profile/create": ProfileCreate => ProfileCreated,
+    "provider/list": ProviderList => Providers,
+    "credential/set": CredentialSet => CredentialSaved,
     "plugin/list": PluginList => Plugins,
     "plugin/mount": PluginMount => TreeChanged,
     "plugin/unmount": PluginUnmount => TreeChanged,
@@ -93,6 +97,7 @@ methods! {
     "session/compare": SessionCompare => Compared,
     "session/export": SessionExport => Exported,
     "session/import": SessionImport => SessionOpened,
+    "attachment/get": AttachmentGet => AttachmentData,
     "command/list": CommandList => CommandInfos,
     "command/run": CommandRun => CommandAccepted,
     "plugin/attach": PluginAttach => Empty,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Settings;
 use crate::{
     Block, Event,
-    events::{Answer, ModelChoice, ModelConfig, Outcome, SandboxMode, SessionTree},
+    events::{Answer, ModelChoice, ModelConfig, Outcome, SandboxMode, SessionTree, Todo},
 };
 
 words! {
@@ -109,6 +109,9 @@ wire! {
     pub struct Options {
         pub sandbox_mode: SandboxMode,
         pub is_planning: bool,
+        /// The to-do list as it stands.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub todos: Vec<Todo>,
         /// The model of the next request. Absent if there is none, as when no key is set.
         pub model: Option<ModelConfig>,
         pub context_window: Option<u64>,

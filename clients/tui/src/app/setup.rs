@@ -7,7 +7,6 @@ use serde_json::json;
 
 use super::App;
 use crate::{
-    credentials,
     dialog::{Choice, Dialog, Mode},
     editor::Editor,
     render::{GOOD, WARN},
@@ -59,13 +58,13 @@ impl App {
             .field(Editor::masked(), "Paste the key");
         self.show(dialog, move |app, reply| {
             let Some(reply) = reply else { return };
-            match credentials::store(&paths::home(&app.env), name, &reply.text) {
-                Ok(path) if app.env.get(name).is_some() => {
-                    app.complain(format!("Saved in {}, but the variable {name} wins; unset it.", path.display()));
+            app.call(CredentialSet { name: name.into(), secret: Secret(reply.text) }, move |app, saved| {
+                if saved.is_shadowed {
+                    app.complain(format!("Saved in {}, but the variable {name} wins; unset it.", saved.file));
+                } else {
+                    app.saved(saved.file.as_ref());
                 }
-                Ok(path) => app.saved(&path),
-                Err(error) => app.complain(format!("{error:#}")),
-            }
+            });
         });
     }
 

@@ -105,10 +105,10 @@ async fn plugins(client: Client, params: PluginList) -> Result<Plugins> {
         Some(id) => host.enter(&id).await?.open(&opener).await?.mounted.clone(),
         None => host.tree(&opener, SessionTree::default()).await?,
     };
-    Ok(Plugins { plugins: [&host.trees.daemon, mounted.tree()].into_iter().flat_map(describe).collect() })
+    Ok(Plugins { plugins: [describe(&host.trees.daemon, true), describe(mounted.tree(), false)].concat() })
 }
 
-fn describe(tree: &Tree) -> Vec<PluginInfo> {
+fn describe(tree: &Tree, daemon: bool) -> Vec<PluginInfo> {
     let problems = tree.problems();
     let describe = |(row, fiber): (dshd_kernel::loader::Row, Option<Fiber>)| {
         let error = problems.iter().find(|problem| problem.id == row.id).and_then(|problem| problem.error.clone());
@@ -127,6 +127,7 @@ fn describe(tree: &Tree) -> Vec<PluginInfo> {
             id: row.id,
             name: row.name,
             group: row.parent,
+            daemon,
             state,
             fiber: fiber.as_ref().map(Fiber::id),
             provides: names(Fiber::provides),

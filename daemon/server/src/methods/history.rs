@@ -2,13 +2,15 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use dshd_protocol::{
     ErrorKind,
+    events::SessionTree,
     methods::*,
     notifications::{Change, Status},
     peer::Handlers,
 };
-use dshd_seams::{blocking, index::SessionIndex, store::Store};
+use dshd_seams::{attachments::Attachments, blocking, index::SessionIndex, store::Store};
 
 use super::{Client, Result};
 use crate::{connection::Connection, session};
@@ -17,6 +19,7 @@ const PAGE_BYTES: usize = 8 << 20;
 
 pub fn register(handlers: &mut Handlers<Connection>) {
     handlers.on(subscribe).on(unsubscribe).on(history).on(watch).on(get).on(list).on(search).on(verify).on(repair);
+    handlers.on(attachment);
 }
 
 fn store(client: &Client) -> Result<Arc<dyn Store>> {
@@ -141,6 +144,14 @@ async fn list(client: Client, params: SessionList) -> Result<SessionPage> {
 async fn search(client: Client, params: SessionSearch) -> Result<SearchResults> {
     let index = index(&client)?;
     blocking(move || index.search(&params)).await
+}
+
+async fn attachment(client: Client, params: AttachmentGet) -> Result<AttachmentData> {
+    let mounted = client.host.tree(&*client.opener()?, SessionTree::default()).await?;
+    let missing = || ErrorKind::Unavailable.error("no plugin provides `attachments`; enable its row");
+    let store = mounted.ctx.get::<dyn Attachments>().ok_or_else(missing)?;
+    let bytes = blocking(move || store.load(&params.attachment)).await;
+    Ok(AttachmentData { data: BASE64_STANDARD.encode(bytes.map_err(|error| ErrorKind::NotFound.error(error))?) })
 }
 
 async fn verify(client: Client, params: LogVerify) -> Result<LogReport> {

@@ -4,8 +4,8 @@ mod config;
 mod daemon;
 mod guests;
 mod history;
-mod options;
 mod served;
+mod models;
 mod session;
 
 use std::sync::Arc;
@@ -30,7 +30,7 @@ pub fn handlers() -> Handlers<Connection> {
     guests::register(&mut handlers);
     history::register(&mut handlers);
     served::register(&mut handlers);
+    models::register(&mut handlers);
     session::register(&mut handlers);
-    handlers.on(options::options);
     handlers
 }

@@ -1,6 +1,8 @@
 //! Finds keys in the environment and in files. Only the names asked for are read, and nothing is exported, so a file in
 //! a workspace can neither move an endpoint nor reach a command.
 
+mod save;
+
 use std::{
     collections::HashMap,
     fs::File,
@@ -12,14 +14,15 @@ use std::{
 
 use async_trait::async_trait;
 use dshd_kernel::{Ctx, Fault, NoConfig};
-use dshd_protocol::{Env, events::Failure};
+use dshd_protocol::{Env, Error, ErrorKind, events::Failure};
 use dshd_seams::{
     blocking,
-    credentials::{Credential, Credentials},
+    credentials::{Credential, Credentials, ExposeSecret, SecretString},
     runtime::Runtime,
 };
 use serde::Deserialize;
 
+const STORE: &str = ".credentials.yaml";
 const MAX_BYTES: u64 = 16 << 20;
 
 pub async fn apply(ctx: Ctx, _: NoConfig) -> Result<(), Fault> {
@@ -43,7 +46,7 @@ impl Credentials for Local {
             return Ok(Some(found));
         }
         let files: [(PathBuf, Parse); 3] = [
-            (self.home.join(".credentials.yaml"), parse_store),
+            (self.home.join(STORE), parse_store),
             (workspace.join(".env"), parse_dotenv),
             (self.home.join(".env"), parse_dotenv),
         ];
@@ -61,6 +64,12 @@ impl Credentials for Local {
             Ok(None)
         })
         .await
+    }
+
+    async fn save(&self, name: &str, secret: SecretString) -> Result<PathBuf, Error> {
+        let (home, name) = (self.home.clone(), name.to_owned());
+        let saved = blocking(move || save::store(&home, &name, secret.expose_secret())).await;
+        saved.map_err(|problem| ErrorKind::Storage.error(problem))
     }
 }
 

@@ -1,41 +1,44 @@
 //! Saves a key in `.credentials.yaml`.
 
 use std::{
+    error::Error,
     fs::{self, File},
-    io::{ErrorKind, Write},
+    io::Write,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value};
 
+use super::{STORE, read};
+
 /// Keeps the file's other entries, and leaves a file that it cannot read as it is. Returns its path.
-pub fn store(home: &Path, name: &str, key: &str) -> Result<PathBuf> {
-    let path = home.join(".credentials.yaml");
+pub fn store(home: &Path, name: &str, key: &str) -> Result<PathBuf, String> {
+    let path = home.join(STORE);
     // A link, as from a folder of dotfiles, stays one.
     let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-    rewrite(&real, name, key).with_context(|| format!("the key was not saved in {}", path.display()))?;
+    rewrite(&real, name, key).map_err(|error| format!("the key was not saved in {}: {error}", path.display()))?;
     Ok(path)
 }
 
-fn rewrite(path: &Path, name: &str, key: &str) -> Result<()> {
-    let folder = path.parent().context("it has no folder")?;
+fn rewrite(path: &Path, name: &str, key: &str) -> Result<(), Box<dyn Error>> {
+    let folder = path.parent().ok_or("it has no folder")?;
+    fs::create_dir_all(folder)?;
     // The file is replaced, so writers take turns on its folder.
     let turn = File::open(folder)?;
     turn.lock()?;
-    let bytes = match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        bytes => bytes?,
-    };
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    anyhow::ensure!(!is_malformed, "it is not Unicode text; save it as UTF-8");
+    let text = if path.try_exists()? { read(path)? } else { String::new() };
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("it is not Unicode text; save it as UTF-8".into());
+    }
     // The parser's own message would quote the line, which may hold a key.
     let entries = serde_saphyr::from_str::<Option<Map<String, Value>>>(&text)
-        .map_err(|error| anyhow!("line {} is not valid; mend it first", error.location().map_or(1, |at| at.line())))?;
+        .map_err(|error| format!("line {} is not valid; mend it first", error.location().map_or(1, |at| at.line())))?;
     let mut entries = entries.unwrap_or_default();
     entries.entry("version").or_insert(1.into());
     let refs = entries.entry("refs").or_insert(Value::Null);
-    anyhow::ensure!(refs.is_null() || refs.is_object(), "`refs` should map names to keys; mend it first");
+    if !refs.is_null() && !refs.is_object() {
+        return Err("`refs` should map names to keys; mend it first".into());
+    }
     refs[name] = key.into();
     // A temporary file has mode 0600.
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
@@ -72,7 +75,7 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let (path, broken) = (home.path().join(".credentials.yaml"), "version: 1\nrefs:\n  A: secret: b\n");
         fs::write(&path, broken).unwrap();
-        let error = format!("{:#}", store(home.path(), "KEY", "new").unwrap_err());
+        let error = store(home.path(), "KEY", "new").unwrap_err();
         assert!(error.contains("line 3") && !error.contains("secret"), "{error}");
         assert_eq!(fs::read_to_string(&path).unwrap(), broken);
     }

@@ -5,6 +5,7 @@ mod approvals;
 mod attach;
 mod attachments;
 mod bash;
+mod browser;
 mod client_plugins;
 mod code_mode;
 mod compaction;

@@ -16,7 +16,7 @@ fn row<'a>(plugins: &'a Value, id: &str) -> &'a Value {
 fn every_shipped_profile_starts_without_a_warning() {
     let (world, model) = (World::new(), Model::new(replies![]));
     let mut runtime = world.runtime(&model);
-    for profile in ["acp", "base", "headless", "sdk", "sdk-minimal"] {
+    for profile in ["acp", "base", "headless", "sdk", "sdk-minimal", "web"] {
         assert_eq!(
             runtime.call("session/create", json!({"sessionId": profile, "profile": profile})),
             json!({"sessionId": profile})

@@ -14,10 +14,11 @@ use dshd_protocol::{Env, paths};
 use crate::{daemon, headless, inspect, launcher::Launcher, plugin, sessions, terminal};
 
 /// The commands that are profiles too, each with the bundle by which a user's own profile asks for it.
-const APPS: [(&str, &str); 3] = [
+const APPS: [(&str, &str); 4] = [
     ("acp", "@deepseek-ai/dsh-acp-app"),
     ("headless", "@deepseek-ai/dsh-headless"),
     ("sdk", "@deepseek-ai/dsh-sdk-app"),
+    ("web", "@deepseek-ai/dsh-web-app"),
 ];
 
 /// A coding agent: it reads, edits and runs commands in a sandbox, and logs every step.
@@ -52,6 +53,8 @@ pub enum Command {
     Sdk,
     /// Serve an editor over the Agent Client Protocol
     Acp,
+    /// Serve the web client, and open it in a browser
+    Web(dshd_browser::Args),
     /// List, read, search, export, fork, rename or delete sessions
     Sessions(sessions::Args),
     /// Print, follow, verify or repair the log of a session

@@ -86,6 +86,9 @@ fn run(Args { terminal, launcher, dump, command }: Args) -> Result<ExitCode> {
                 .await;
                 Ok(ExitCode::SUCCESS)
             }
+            Some(Command::Web(args)) => {
+                dshd_browser::serve(args, launcher.hello(Capabilities::default())?).await.map(|()| ExitCode::SUCCESS)
+            }
             Some(Command::Connect) => daemon::connect().await,
             Some(Command::Doctor(args)) => inspect::doctor(&launcher, args).await,
             Some(Command::Completions { shell }) => args::completions(shell),

@@ -25,6 +25,7 @@ const BUNDLES: &[(&str, &str, &str)] = &[
     ("headless", "@deepseek-ai/dsh-headless", include_str!("../../../../bundles/headless.yml")),
     ("sdk", "@deepseek-ai/dsh-sdk-app", include_str!("../../../../bundles/sdk.yml")),
     ("sdk-minimal", "@deepseek-ai/dsh-sdk-minimal", include_str!("../../../../bundles/sdk-minimal.yml")),
+    ("web", "@deepseek-ai/dsh-web-app", include_str!("../../../../bundles/web.yml")),
 ];
 
 /// Each shipped profile, with its bundles.
@@ -34,6 +35,7 @@ const PROFILES: &[(&str, &[&str])] = &[
     ("headless", &["base", "headless"]),
     ("sdk", &["base", "sdk"]),
     ("sdk-minimal", &["sdk-minimal"]),
+    ("web", &["base", "web"]),
 ];
 
 #[derive(Clone)]

@@ -7,7 +7,8 @@ import type { Dial } from "./link.js";
 
 export type { Decision, Handlers } from "./answers.js";
 export { Client, type ClientOptions, type RunOptions, type SessionOptions } from "./client.js";
-export { DshError } from "./errors.js";
+export { DshError, isKind } from "./errors.js";
+export type { Observers } from "./hub.js";
 export type { Dial, Transport } from "./link.js";
 export type * as protocol from "./protocol.js";
 export { type Result, type Run, RunError } from "./run.js";
@@ -15,10 +16,10 @@ export type { Prompt, Session } from "./session.js";
 export type { Delta, EventOptions, Item, Status, Stream } from "./stream.js";
 export { type Tool, tool, type ToolDefinition } from "./tools.js";
 
-/** Connects to a server that carries one JSON-RPC message in each text frame. */
+/** Connects to `dsh web`, by the URL that it prints. */
 export function connectWebSocket(url: string | URL, options: ClientOptions = {}): Promise<Client> {
   const dial: Dial = (receive, ended) => {
-    const socket = new WebSocket(url);
+    const socket = new WebSocket(String(url).replace(/^http/, "ws"));
     const [early, listening] = [[] as string[], new AbortController()];
     const listen = { signal: listening.signal };
     const end = (lastWords: string) => {
@@ -28,7 +29,7 @@ export function connectWebSocket(url: string | URL, options: ClientOptions = {})
     socket.addEventListener("open", () => early.splice(0).forEach((message) => socket.send(message)), listen);
     socket.addEventListener("message", ({ data }) => receive(data as string), listen);
     // The URL may hold a token, so it stays out of the message.
-    socket.addEventListener("error", () => end("the WebSocket failed; check its URL and that the server runs"), listen);
+    socket.addEventListener("error", () => end("the WebSocket failed; check its token and that `dsh web` runs"), listen);
     socket.addEventListener("close", ({ reason }) => end(reason), listen);
     return {
       send: (message) => (socket.readyState === WebSocket.CONNECTING ? early.push(message) : socket.send(message)),

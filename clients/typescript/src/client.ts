@@ -2,7 +2,7 @@
 
 import type { Handlers } from "./answers.js";
 import { retrying } from "./errors.js";
-import { Hub } from "./hub.js";
+import { Hub, type Observers } from "./hub.js";
 import type { Call, Dial } from "./link.js";
 import type { Result } from "./run.js";
 import { type Prompt, Session } from "./session.js";
@@ -27,7 +27,7 @@ export interface RunOptions extends SessionOptions {
 }
 
 /** The session options among these are defaults for new sessions. */
-export interface ClientOptions extends SessionOptions, Handlers {
+export interface ClientOptions extends SessionOptions, Handlers, Observers {
   /** `sdk` unless given. */
   profile?: string;
   patchFiles?: string[];
@@ -82,6 +82,11 @@ export class Client {
   events(sessionId: string, options: EventOptions = {}): Promise<Stream> {
     const hub = this.#hub;
     return Stream.open(sessionId, options, async () => ({ link: await hub.connect(), feed: hub.feed(sessionId) }));
+  }
+
+  /** Ends your streams of a session, and has the runtime send no more of it. */
+  detach(sessionId: string): Promise<void> {
+    return this.#hub.detach(sessionId);
   }
 
   /** Any method of the protocol: `await client.call("session/list", {})`. */

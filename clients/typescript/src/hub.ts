@@ -3,7 +3,7 @@
 import { Answerer, type Handlers } from "./answers.js";
 import { DshError, ignoreRefusal, isKind } from "./errors.js";
 import { type Dial, type Incoming, Link } from "./link.js";
-import type { Initialize } from "./protocol.js";
+import type { Initialize, Notification } from "./protocol.js";
 import { Feed } from "./stream.js";
 import type { Tool } from "./tools.js";
 
@@ -16,20 +16,29 @@ export interface Driven {
   opening?: { link: Link; done: Promise<void> };
 }
 
+export interface Observers {
+  /** Hears every notification, such as the `session.changed` that `session/watch` asks for. */
+  onNotification?: (notification: Notification) => void;
+  /** The connection has ended, and its `session/watch` with it. The next call makes a new one. */
+  onDisconnect?: () => void;
+}
+
 export class Hub {
   readonly sessions = new Map<string, Driven>();
   /** The parent of each running subagent that the connection follows. */
   readonly #parents = new Map<string, string>();
   readonly #feeds = new Map<string, Feed>();
   readonly #answerer: Answerer;
+  readonly #observers: Observers;
   readonly #dial: Dial;
   readonly #hello: Initialize;
   #current?: { link: Link; initialized: Promise<unknown> };
   #hasConnected = false;
   #isClosed = false;
 
-  constructor(dial: Dial, settings: Initialize, handlers: Handlers) {
+  constructor(dial: Dial, settings: Initialize, handlers: Handlers & Observers) {
     this.#answerer = new Answerer(handlers);
+    this.#observers = handlers;
     this.#dial = dial;
     this.#hello = {
       protocolVersion: PROTOCOL_VERSION,
@@ -72,7 +81,7 @@ export class Hub {
     this.sessions.delete(sessionId);
     this.#feeds.get(sessionId)?.cutAll(detached(sessionId));
     this.#feeds.delete(sessionId);
-    await opening?.link.call("session/unsubscribe", { sessionId }).catch(ignoreRefusal);
+    await this.#current?.link.call("session/unsubscribe", { sessionId }).catch(ignoreRefusal);
     if (tools?.size) await opening?.link.call("plugin/detach", { pluginId: sessionId }).catch(ignoreRefusal);
   }
 
@@ -90,6 +99,7 @@ export class Hub {
   }
 
   #receive(link: Link, frame: Incoming): void {
+    if (frame.method !== "plugin/call") this.#observers.onNotification?.(frame);
     const { method, params } = frame;
     switch (method) {
       case "session.delta":
@@ -136,6 +146,7 @@ export class Hub {
     for (const feed of this.#feeds.values()) feed.cutAll();
     this.#feeds.clear();
     this.#parents.clear();
+    this.#observers.onDisconnect?.();
   }
 }
 

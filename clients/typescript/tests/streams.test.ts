@@ -1,7 +1,8 @@
 // Events and deltas come once and in order, whatever happens.
 
 import assert from "node:assert/strict";
-import { connectWebSocket, type protocol } from "dshd/browser";
+import { EventEmitter, once } from "node:events";
+import { Client, connectWebSocket, type protocol } from "dshd/browser";
 import { show } from "../examples/page.js";
 import { dsh, durable, killRuntime, scenario, text, through } from "./support.js";
 
@@ -57,7 +58,14 @@ scenario("a long reply comes whole, and a reader that stalls catches up from the
       JSON.stringify({ ...frame, params: { ...frame.params, text } }),
     );
   };
-  const client = await connectWebSocket((await world.bridge(split)).url, { cwd: process.cwd() });
+  const { url } = await world.web();
+  const client = await Client.open((receive, ended) => {
+    const socket = new WebSocket(url.replace("http", "ws"));
+    const opened = new Promise((resolve) => (socket.onopen = resolve));
+    socket.onmessage = ({ data }) => split(data as string).forEach(receive);
+    socket.onclose = () => ended("");
+    return { send: (message) => void opened.then(() => socket.send(message)), close: () => socket.close() };
+  });
   world.cleanups.push(() => client.close());
   const session = await client.session();
   const stalled = await session.events();
@@ -80,13 +88,13 @@ scenario("a replay spans many pages", async (world) => {
 
 scenario("a WebSocket that drops mid-answer repeats no text", async (world) => {
   await world.script([["é😀 ", null, "two"]]);
-  const bridge = await world.bridge();
-  const client = await connectWebSocket(bridge.url, { cwd: process.cwd() });
+  const web = await world.web();
+  const client = await connectWebSocket(web.url);
   world.cleanups.push(() => client.close());
   const session = await client.session();
   const [events, run] = [await session.events(), await session.start("Go")];
   const seen = await through(events, "delta");
-  bridge.drop();
+  web.drop();
   seen.push(...(await through(events, "status")));
   await world.release();
   seen.push(...(await through(events, "turn/end")));
@@ -98,13 +106,13 @@ scenario("a WebSocket that drops mid-answer repeats no text", async (world) => {
 scenario("a run still waits for its subagent after a lost connection", async (world) => {
   const delegate = { tool: "subagent", input: { description: "Help", prompt: "Help." } };
   await world.script([[delegate], ["Waiting"], ["Heard"]], [[null, "Found"]]);
-  const bridge = await world.bridge();
-  const client = await connectWebSocket(bridge.url, { cwd: process.cwd() });
+  const web = await world.web();
+  const client = await connectWebSocket(web.url);
   world.cleanups.push(() => client.close());
   const session = await client.session();
   const run = await session.start("Go");
   await through(run, "turn/end");
-  bridge.drop();
+  web.drop();
   const result = run.result();
   const status = await through(await session.events({ after: "now" }), "status");
   assert.deepEqual(status, [{ type: "status", status: "idle", outstanding: true }]);
@@ -112,15 +120,34 @@ scenario("a run still waits for its subagent after a lost connection", async (wo
   assert.equal((await result).text, "Heard");
 });
 
-scenario("a WebSocket with no server fails at once", async (world) => {
-  const { url } = await world.bridge();
+scenario("a WebSocket with a wrong token or no server fails at once", async (world) => {
+  const { url } = await world.web();
+  await assert.rejects(connectWebSocket(`${url}0`), { kind: "unavailable" });
   await world.cleanups.pop()?.();
   await assert.rejects(connectWebSocket(url), { kind: "unavailable" });
+});
+
+scenario("observers hear of other clients' sessions and of a lost connection", async (world) => {
+  const [web, heard] = [await world.web(), new EventEmitter()];
+  const [changed, lost] = [once(heard, "session.changed"), once(heard, "lost")];
+  const client = await connectWebSocket(web.url, {
+    onNotification: ({ method, params }) => heard.emit(method, params),
+    onDisconnect: () => heard.emit("lost"),
+  });
+  world.cleanups.push(() => client.close());
+  await client.call("session/watch", {});
+  const { id } = await (await world.connect({ shared: true })).session();
+  assert.deepEqual(await changed, [{ sessionId: id, change: "created" }]);
+  const events = await client.events(id);
+  await client.detach(id);
+  await assert.rejects(through(events), { kind: "closed" });
+  web.drop();
+  await lost;
 });
 
 scenario("the page example", async (world) => {
   await world.script([["<b>", "Hi"]]);
   let shown = "";
-  await show((await world.bridge()).url, "Go", { append: (piece: string) => (shown += piece) });
+  await show((await world.web()).url, "Go", { append: (piece: string) => (shown += piece) });
   assert.equal(shown, "<b>Hi");
 });

@@ -3,13 +3,11 @@
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
-import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
 import { createInterface } from "node:readline";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { type Client, connect, type ConnectOptions, type Item } from "dshd";
-import { WebSocketServer } from "ws";
 
 const { PATH, DSH_BIN = "dsh", DSH_TEST_MODEL = "" } = process.env;
 
@@ -48,19 +46,20 @@ export class World {
     return client;
   }
 
-  /** Stands in for a WebSocket port of the daemon: a frame is a line of `dsh connect`. */
-  async bridge(rewrite = (line: string) => [line]): Promise<{ url: string; drop: () => void }> {
-    const server = new WebSocketServer({ host: "127.0.0.1", port: 0 }).on("connection", (socket) => {
-      const daemon = spawn(DSH_BIN, ["connect"], { stdio: ["pipe", "pipe", "ignore"] });
-      createInterface(daemon.stdout).on("line", (line) => rewrite(line).forEach((frame) => socket.send(frame)));
-      daemon.on("close", () => socket.close()).stdin.on("error", () => {});
-      socket.on("message", (frame: Buffer) => daemon.stdin.write(`${frame.toString()}\n`));
-      socket.on("close", () => daemon.stdin.end());
+  /** Starts `dsh web`. `drop` closes the WebSockets that were opened since. */
+  async web(): Promise<{ url: string; drop: () => void }> {
+    const server = spawn(DSH_BIN, ["web", "--port=0", "--no-open"], { stdio: ["ignore", "pipe", "inherit"] });
+    const [Standard, sockets] = [WebSocket, [] as WebSocket[]];
+    globalThis.WebSocket = new Proxy(Standard, {
+      construct: (_, [url]: [string]) => sockets[sockets.push(new Standard(url)) - 1]!,
     });
-    const drop = () => server.clients.forEach((socket) => socket.terminate());
-    this.cleanups.push(drop, () => server.close());
-    await once(server, "listening");
-    return { url: `ws://127.0.0.1:${(server.address() as AddressInfo).port}`, drop };
+    this.cleanups.push(async () => {
+      globalThis.WebSocket = Standard;
+      server.kill();
+      await once(server, "exit");
+    });
+    const [line] = (await once(createInterface(server.stdout), "line")) as [string];
+    return { url: line.replace("dsh web: ", ""), drop: () => sockets.splice(0).forEach((socket) => socket.close()) };
   }
 
   async #post(path: string, body: unknown = null): Promise<unknown> {

@@ -1,8 +1,6 @@
 //! The first run: from no model to a key or a local server.
 
-use std::{fs::File, io::Write};
-
-use dshd_protocol::{methods::*, paths};
+use dshd_protocol::methods::*;
 use serde_json::json;
 
 use super::App;
@@ -62,7 +60,7 @@ impl App {
                 if saved.is_shadowed {
                     app.complain(format!("Saved in {}, but the variable {name} wins; unset it.", saved.file));
                 } else {
-                    app.saved(saved.file.as_ref());
+                    app.saved(&saved.file);
                 }
             });
         });
@@ -79,23 +77,19 @@ impl App {
         });
     }
 
-    /// A patch that exists is the user's own work, with comments and tags that rewriting would lose.
     fn save_route(&mut self, url: &str, model: &str) {
         let url = if url.contains("://") { url.into() } else { format!("http://{url}") };
-        let (url, model, path) = (json!(url), json!(model), paths::home(&self.env).join("cordis.patch.yml"));
-        let route = format!("local: {{baseURL: {url}, models: [{{id: {model}}}]}}");
-        let patch = format!("- id: llm-pi-ai\n  config:\n    providers:\n      {route}\n");
-        match File::create_new(&path).and_then(|mut file| file.write_all(patch.as_bytes())) {
-            Ok(()) => self.saved(&path),
-            Err(error) => self.complain(format!("{}: {error}. Add this to it, then /new:\n\n{patch}", path.display())),
-        }
+        let id = format!("local-{}", model.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
+        let config = json!({"listedOnly": true, "providers": {&id: {"baseURL": url, "models": [{"id": model}]}}});
+        let row = NewRow { id, name: "llm-pi-ai".into(), config: Some(config) };
+        self.call(PluginInstall { profile: None, row }, |app, saved| app.saved(&saved.file));
     }
 
-    fn saved(&mut self, path: &std::path::Path) {
+    fn saved(&mut self, file: &str) {
         // A session keeps the plugin tree that it began with.
         if self.session.is_unused {
             self.create();
         }
-        self.session.transcript.notice(format!("Saved in {}.", path.display()), GOOD);
+        self.session.transcript.notice(format!("Saved in {file}."), GOOD);
     }
 }

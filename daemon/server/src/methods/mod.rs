@@ -4,8 +4,8 @@ mod config;
 mod daemon;
 mod guests;
 mod history;
-mod served;
 mod models;
+mod served;
 mod session;
 
 use std::sync::Arc;

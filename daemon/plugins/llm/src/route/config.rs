@@ -72,10 +72,12 @@ pub const OPENAI: Vendor = Vendor {
 pub const VENDORS: [&Vendor; 3] = [&DEEPSEEK, &ANTHROPIC, &OPENAI];
 
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct GatewaysConfig {
     /// Routes by provider name. `anthropic` and `openai` exist without being listed.
     pub providers: BTreeMap<String, RouteConfig>,
+    /// Leaves those two out, so that this row can stand beside another.
+    pub listed_only: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -34,8 +34,8 @@ pub async fn deepseek(ctx: Ctx, config: DeepSeekConfig) -> Result<(), Fault> {
     register(&ctx, DEEPSEEK.provider.into(), config.into())
 }
 
-pub async fn gateways(ctx: Ctx, GatewaysConfig { mut providers }: GatewaysConfig) -> Result<(), Fault> {
-    for vendor in [&ANTHROPIC, &OPENAI] {
+pub async fn gateways(ctx: Ctx, GatewaysConfig { mut providers, listed_only }: GatewaysConfig) -> Result<(), Fault> {
+    for vendor in [&ANTHROPIC, &OPENAI].into_iter().filter(|_| !listed_only) {
         providers.entry(vendor.provider.into()).or_default();
     }
     providers.into_iter().try_for_each(|(name, config)| register(&ctx, name, config))

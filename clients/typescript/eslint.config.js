@@ -2,17 +2,28 @@
 
 import js from "@eslint/js";
 import { defineConfig, globalIgnores } from "eslint/config";
+import hooks from "eslint-plugin-react-hooks";
 import globals from "globals";
 import ts from "typescript-eslint";
 
 export default defineConfig(
-  globalIgnores(["target", "clients/typescript/{dist,src/protocol.ts}"]),
+  globalIgnores(["target", "clients/typescript/{dist,src/protocol.ts}", "clients/web/dist"]),
   js.configs.recommended,
   { files: ["**/*.ts"], extends: [ts.configs.recommended] },
   {
-    files: ["clients/typescript/**/*.ts"],
+    files: ["clients/{typescript,web}/**/*.{ts,tsx}"],
     extends: [ts.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
+  },
+  {
+    files: ["clients/web/src/**/*.{ts,tsx}"],
+    plugins: { hooks },
+    rules: {
+      "hooks/rules-of-hooks": "error",
+      "hooks/exhaustive-deps": "error",
+      // What a model or a tool wrote stays text.
+      "no-restricted-syntax": ["error", "[name=/^(dangerouslySetInnerHTML|(inner|outer|insertAdjacent)HTML)$/]"],
+    },
   },
   // What the daemon's script engine provides.
   {

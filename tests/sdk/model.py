@@ -1,10 +1,11 @@
-"""A scripted model for the tests of both SDKs. It speaks the Messages API, prints its URL, and ends with its stdin.
+"""A scripted model for the tests of the SDKs and the page. It speaks the Messages API, prints its URL, ends with stdin.
 
 POST /script    takes {"replies": [...], "child": [...]}, for top sessions and for subagents. After them it says "done".
 POST /release   lets a held reply go on.
 POST /requests  gives the bodies of the requests so far.
 
 A reply is an HTTP status or a list of parts: a string is a text delta, {"tool", "input"} is a call, and null holds.
+{"think": text} comes before the text, and {"usage": {...}} replaces the counts of the input.
 """
 
 import json
@@ -23,13 +24,20 @@ released = threading.Semaphore(0)
 
 
 def events(parts: list[Any]) -> Iterator[Json | None]:
-    yield {"type": "message_start", "message": {"role": "assistant", "usage": {"input_tokens": 100}}}
-    yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
+    extras = {name: value for part in parts if isinstance(part, dict) for name, value in part.items()}
+    usage, first = extras.get("usage", {"input_tokens": 100}), int("think" in extras)
+    yield {"type": "message_start", "message": {"role": "assistant", "usage": usage}}
+    if first:
+        thought = {"type": "thinking_delta", "thinking": extras["think"]}
+        yield {"type": "content_block_start", "index": 0, "content_block": {"type": "thinking", "thinking": ""}}
+        yield {"type": "content_block_delta", "index": 0, "delta": thought}
+        yield {"type": "content_block_stop", "index": 0}
+    yield {"type": "content_block_start", "index": first, "content_block": {"type": "text", "text": ""}}
     for text in (part for part in parts if not isinstance(part, dict)):
-        yield text and {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}}
-    yield {"type": "content_block_stop", "index": 0}
-    calls = [part for part in parts if isinstance(part, dict)]
-    for index, call in enumerate(calls, 1):
+        yield text and {"type": "content_block_delta", "index": first, "delta": {"type": "text_delta", "text": text}}
+    yield {"type": "content_block_stop", "index": first}
+    calls = [part for part in parts if isinstance(part, dict) and "tool" in part]
+    for index, call in enumerate(calls, first + 1):
         block = {"type": "tool_use", "id": f"call_{len(requests)}_{index}", "name": call["tool"], "input": {}}
         yield {"type": "content_block_start", "index": index, "content_block": block}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(call["input"])}

@@ -29,7 +29,11 @@ export function connectWebSocket(url: string | URL, options: ClientOptions = {})
     socket.addEventListener("open", () => early.splice(0).forEach((message) => socket.send(message)), listen);
     socket.addEventListener("message", ({ data }) => receive(data as string), listen);
     // The URL may hold a token, so it stays out of the message.
-    socket.addEventListener("error", () => end("the WebSocket failed; check its token and that `dsh web` runs"), listen);
+    socket.addEventListener(
+      "error",
+      () => end("the WebSocket failed; check its token and that `dsh web` runs"),
+      listen,
+    );
     socket.addEventListener("close", ({ reason }) => end(reason), listen);
     return {
       send: (message) => (socket.readyState === WebSocket.CONNECTING ? early.push(message) : socket.send(message)),

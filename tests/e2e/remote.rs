@@ -313,6 +313,20 @@ fn an_edit_of_the_row_moves_a_session_away_but_never_back() {
 }
 
 #[test]
+fn a_session_that_is_resumed_without_its_patch_does_not_go_on_here() {
+    let (world, model) = (World::new(), Model::new(replies![text("One."), bash("touch x")]));
+    let row = json!([{"id": "remote", "config": {"command": [DSHD, "--worker"], "workspace": world.outside}}]);
+    let patch = format!("--patch={}", world.put("remote.yml", row.to_string()).display());
+    let first = world.dsh(&model, &["headless", &patch, "--json", "--permission-mode=danger-full-access", "Go on."]);
+    let resume = format!("--session-id={}", first.json_lines()[0]["sessionId"].as_str().unwrap());
+    let refused = world.dsh(&model, &["headless", &resume, "Go on."]);
+    assert_eq!((refused.code, model.requests().len()), (Some(1), 1));
+    assert_contains(refused.stderr, "Resume it with the patch that it had");
+    world.dsh(&model, &["headless", &patch, &resume, "Go on."]).ok();
+    assert!(world.outside.join("x").exists() && !world.ws.join("x").exists());
+}
+
+#[test]
 fn the_doctor_examines_the_machine_and_its_sandbox() {
     let mut site = Site::ssh();
     let report = site.with("").dsh(&Model::new(Vec::new()), &["doctor"]).stdout;

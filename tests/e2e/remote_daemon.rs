@@ -118,3 +118,20 @@ fn what_cannot_be_reached_says_why() {
     assert!(!trap.exists());
     assert_contains(pair.dsh(&["daemon", "stop"]).stderr, "run it in `ssh far`");
 }
+
+#[test]
+fn upstreams_sdk_gets_there_too_and_ssh_starts_the_daemon() {
+    struct Stop<'a>(&'a World, &'a Model);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.dsh(self.1, &["daemon", "stop"]);
+        }
+    }
+    let (model, unused) = (Model::new(replies![bash(WHERE), text("Over there.")]), Model::new(Vec::new()));
+    let far = World::new().with_env("WHERE", "far").with_env("DEEPSEEK_BASE_URL", &model.url);
+    let (sshd, _stop) = (far.sshd(), Stop(&far, &model));
+    let near = World::new().with_env("DSH_SSH_COMMAND", format!("ssh -F {}", sshd.config.display()));
+    let body = "print(harness.run('Go on.').final_response)";
+    assert_eq!(crate::upstream::python(&near.with_env("DSH_REMOTE", "far"), &unused, Some(DSH), body), "Over there.\n");
+    assert_eq!(model.last().results(), [format!("far {}\n", far.user.display())]);
+}

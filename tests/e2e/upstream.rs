@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{replies, support::*};
 
-fn python(world: &World, model: &Model, dsh_bin: Option<&str>, body: &str) -> String {
+pub fn python(world: &World, model: &Model, dsh_bin: Option<&str>, body: &str) -> String {
     let options =
         json!({"dsh_bin": dsh_bin, "dsh_home": world.home, "cwd": world.ws, "base_url": model.url, "api_key": KEY});
     let script = format!(

@@ -158,3 +158,20 @@ impl Bridge {
         Path::new(path).canonicalize().is_ok_and(|real| *real == *self.here)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_target_is_split_as_scp_does_it() {
+        for (target, host, directory) in [
+            ("box", "box", ""),
+            ("me@box:src/a:[b]", "me@box", "src/a:[b]"),
+            ("me@[::1]:/srv", "me@::1", "/srv"),
+            ("ssh://box:2222", "ssh://box:2222", ""),
+            ("ssh://box:2222/srv", "ssh://box:2222", "/srv"),
+            ("ssh://box/~/src", "ssh://box", "~/src"),
+        ] {
+            assert_eq!(super::split(target), (host.into(), directory));
+        }
+    }
+}

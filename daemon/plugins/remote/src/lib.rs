@@ -12,6 +12,7 @@ mod machine;
 mod placement;
 mod processes;
 mod program;
+mod record;
 mod wire;
 mod worker;
 

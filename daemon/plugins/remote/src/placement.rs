@@ -10,11 +10,7 @@ use std::{
 };
 
 use dshd_kernel::{Ctx, Fault, Next, Plugin};
-use dshd_protocol::{
-    Env, Message, Source,
-    events::{EndReason, Failure},
-    notifications::Level,
-};
+use dshd_protocol::{Env, Message, Source, notifications::Level};
 use dshd_seams::{
     SessionRef,
     agent::{PreStep, Step},
@@ -28,7 +24,7 @@ use dshd_seams::{
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{config::Config, doctor, files::Files, machine::Machine, processes::Processes, wire::Order};
+use crate::{config::Config, doctor, files::Files, machine::Machine, processes::Processes, record, wire::Order};
 
 const REPLACED: &str = "This is a new, empty sandbox. The earlier one has ended, and its files with it.";
 
@@ -61,7 +57,7 @@ struct State {
 }
 
 #[derive(Default)]
-struct Placed(Mutex<Option<Arc<Place>>>);
+struct Slot(Mutex<Option<Arc<Place>>>);
 
 pub fn plugin() -> Arc<dyn Plugin> {
     dshd_kernel::plugin("remote", &[], |ctx, config: Config| async move {
@@ -72,10 +68,10 @@ pub fn plugin() -> Arc<dyn Plugin> {
             shared: Mutex::default(),
         });
         let opener = row.clone();
-        // Also with no machine, for the subagents of a session that an earlier config has placed.
+        // Also with no machine, for the sessions that an earlier config has placed, and their subagents.
         ctx.listen().prepend(true).hook(move |opened: Arc<SessionOpened>| {
             let row = opener.clone();
-            async move { row.place(&opened.session, opened.is_new).await.map(|()| None) }
+            async move { row.place(&opened.session).await.map(|()| None) }
         })?;
         let Some(name) = row.name.clone() else { return Ok(()) };
         let stepper = row.clone();
@@ -84,10 +80,7 @@ pub fn plugin() -> Arc<dyn Plugin> {
             async move {
                 let prepared =
                     event.step.cancel.run_until_cancelled(row.prepare(&event.step)).await.unwrap_or(Ok(None));
-                event.messages.extend(prepared.map_err(|fault| {
-                    let (message, code) = (fault.to_string(), "REMOTE_UNAVAILABLE".into());
-                    EndReason::Error { error: Failure { message, code, status: None, provider_retry_after_ms: None } }
-                })?);
+                event.messages.extend(prepared.map_err(|fault| record::unavailable(fault.to_string()))?);
                 next.run(event).await
             }
         })?;
@@ -104,13 +97,13 @@ pub fn plugin() -> Arc<dyn Plugin> {
 
 fn place_of(session: &SessionRef) -> Option<Arc<Place>> {
     session.ctx().get::<dyn Remote>()?;
-    session.local::<Placed>().0.lock().clone()
+    session.local::<Slot>().0.lock().clone()
 }
 
 impl Row {
     /// It does not connect: a session can be read, renamed or forked while its machine is down.
-    async fn place(&self, session: &SessionRef, is_new: bool) -> Result<(), Fault> {
-        let (header, ctx) = (session.header(), session.ctx());
+    async fn place(&self, session: &SessionRef) -> Result<(), Fault> {
+        let ctx = session.ctx();
         let inherited = session.parent().and_then(|parent| place_of(&parent));
         let (tenancy, workspace, idle_life) =
             match (inherited.as_ref().and_then(|it| Some((it, it.tenancy.upgrade()?))), &self.name) {
@@ -120,9 +113,9 @@ impl Row {
                     self.config.workspace().unwrap_or_else(|| session.origin()),
                     self.config.idle_life(),
                 ),
-                (None, None) => return Ok(()),
+                (None, None) => return Ok(record::hold_back(session)?),
             };
-        let has_past = inherited.is_none() && (!is_new || header.is_seeded) && session.projection().turn > 0;
+        let has_past = inherited.is_none() && session.latest::<record::Placed>().is_some();
         let state = Mutex::new(State { incarnation: has_past.then(String::new), ..State::default() });
         let (machine, here) = (tenancy.0.clone(), self.ctx.clone());
         let place = Arc::new(Place {
@@ -146,7 +139,7 @@ impl Row {
         ctx.provide::<dyn Fs>(Arc::new(Files(machine.clone())))?;
         ctx.provide::<dyn Subprocess>(Arc::new(Processes(machine)))?;
         ctx.provide::<dyn Remote>(place.clone())?;
-        *session.local::<Placed>().0.lock() = Some(place);
+        *session.local::<Slot>().0.lock() = Some(place);
         Ok(())
     }
 
@@ -168,7 +161,7 @@ impl Row {
     async fn prepare(&self, step: &Step) -> Result<Option<Message>, Fault> {
         let session = &step.session;
         if place_of(session).is_none() {
-            self.place(session, true).await?;
+            self.place(session).await?;
         }
         let place = place_of(session).ok_or("the session has closed")?;
         if let Some(life) = place.idle_life {
@@ -181,6 +174,7 @@ impl Row {
         if step.step == 1 {
             place.machine.find_workspace(&Policy::of(session).terms()).await?;
         }
+        record::note(session, &place.machine.name);
         let Some(now) = place.machine.transport.incarnation() else { return Ok(None) };
         let is_replaced = place.state.lock().incarnation.replace(now.clone()).is_some_and(|before| before != now);
         Ok(is_replaced.then(|| {

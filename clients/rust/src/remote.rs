@@ -70,11 +70,11 @@ impl Remote {
     }
 
     fn command(&self) -> Command {
-        let directory = ssh::quote_path(if self.directory.is_empty() { "~" } else { &self.directory });
+        let directory = ssh::quote_path(if self.directory.is_empty() { "." } else { &self.directory });
         let missing = "dsh is not installed there; install it, in /usr/local/bin or ~/.local/bin";
         let script = format!(
             "{}; unset {VARIABLE}; command -v dsh >/dev/null || {{ echo {} >&2; exit 127; }}; \
-             cd -- {directory} && dsh daemon start >/dev/null && printf '{MARK}%s\\n' \"$(pwd -P)\" && exec dsh connect",
+             cd && cd -- {directory} && dsh daemon start >/dev/null && printf '{MARK}%s\\n' \"$(pwd -P)\" && exec dsh connect",
             ssh::EXTEND_PATH,
             ssh::quote(missing),
         );

@@ -36,9 +36,6 @@ impl App {
     }
 
     pub(super) fn set_up(&mut self, why: String) {
-        if let Some(host) = self.remote_host() {
-            return self.complain(format!("{why}\nKeys stay on {host}: run `dsh` there once to connect a model."));
-        }
         let keys = VENDORS.map(|(vendor, _, site)| Choice::new(format!("{vendor} key"), site));
         let choices = keys.into_iter().chain([Choice::new("Local server", "Ollama, llama.cpp, vLLM or the like")]);
         self.show(Dialog::new("Connect a model").text(why).choices(Mode::One, choices), |app, reply| {
@@ -90,6 +87,7 @@ impl App {
         if self.session.is_unused {
             self.create();
         }
-        self.session.transcript.notice(format!("Saved in {file}."), GOOD);
+        let host = self.remote_host().map(|host| host + ":").unwrap_or_default();
+        self.session.transcript.notice(format!("Saved in {host}{file}."), GOOD);
     }
 }

@@ -13,19 +13,19 @@ use nix::sys::signal::Signal;
 
 use crate::{replies, support::*};
 
-const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+pub const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
     Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
 
-struct Web {
+pub struct Web {
     process: Process,
     url: String,
     /// The address and port in the URL.
-    host: String,
-    token: String,
+    pub host: String,
+    pub token: String,
 }
 
 impl Web {
-    fn start(world: &World, model: &Model, args: &[&str]) -> Self {
+    pub fn start(world: &World, model: &Model, args: &[&str]) -> Self {
         let mut command = world.command(DSH, model);
         let mut process = Process(command.args(["web", "--port=0"]).args(args).stdout(Stdio::piped()).spawn().unwrap());
         let line = BufReader::new(process.0.stdout.take().unwrap()).lines().next().expect("it printed a URL").unwrap();

@@ -1,13 +1,18 @@
 //! `dsh --remote`: our clients on one machine, and the daemon on another behind a real sshd.
 
-use std::fs;
+use std::{fs, io::Write, net::TcpStream};
 
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 
-use crate::{editor::Editor, replies, support::*};
+use crate::{
+    browser::{UPGRADE, Web},
+    editor::Editor,
+    replies,
+    support::*,
+};
 
 struct Pair {
     near: World,
@@ -99,6 +104,23 @@ fn the_terminal_attaches_and_comes_back_after_its_link_is_cut() {
     terminal.enter("Again.");
     terminal.shows("Still here.");
     assert_eq!(pair.daemon.client().call("session/list", json!({}))["sessions"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn the_page_is_served_here_and_works_there() {
+    let pair = Pair::new(Model::new(replies![bash(WHERE)]));
+    let web = Web::start(&pair.near, &pair.unused, &["--remote", &pair.target, "--no-open"]);
+    let mut socket = TcpStream::connect(&web.host).unwrap();
+    write!(socket, "GET /?token={} HTTP/1.1\r\nHost: {}\r\n{UPGRADE}\r\n", web.token, web.host).unwrap();
+    socket.peek(&mut [0]).unwrap();
+    for (id, (method, params)) in [("initialize", json!({})), ("session/prompt", prompt("s", "."))].iter().enumerate() {
+        let text = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string();
+        // A short text frame, with a mask of zeros.
+        assert!(text.len() < 126);
+        socket.write_all(&[&[0x81, 0x80 | text.len() as u8, 0, 0, 0, 0], text.as_bytes()].concat()).unwrap();
+    }
+    eventually("the command has run", || pair.model.requests().len() == 2);
+    assert_eq!(pair.model.last().results(), [pair.place()]);
 }
 
 #[test]

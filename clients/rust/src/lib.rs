@@ -74,6 +74,10 @@ impl Client {
 
     /// A runtime of its own, which ends with this connection.
     pub fn private(env: &Env, args: &[OsString]) -> Result<Self, Error> {
+        if let Some(remote) = remote::Remote::of(env) {
+            let message = format!("this needs a runtime of its own on this machine; run it in `ssh {}`", remote.host);
+            return Err(ErrorKind::Unavailable.error(message));
+        }
         let mut command = Command::new(daemon::program());
         // Warnings reach the client in results, so the runtime need not print them too.
         command

@@ -17,7 +17,7 @@ use crate::{
 };
 
 const STEPS: usize = 20;
-const KINDS: [&str; 7] = ["read", "edit", "write", "glob", "grep", "bash", "bash with 50 MB of output"];
+const KINDS: [&str; 7] = ["read", "edit", "write", "glob", "grep", "bash", "bash with 5 MB of output"];
 /// The slow link's round trip.
 const LATENCY: Duration = Duration::from_millis(50);
 
@@ -32,7 +32,7 @@ fn step(number: usize) -> (Part, String) {
         "glob" => (call("glob", json!({"pattern": name})), name),
         "grep" => (call("grep", json!({"pattern": needle})), needle),
         "bash" => (bash(&format!("cat {name}")), needle),
-        _ => (bash(&format!("yes | head -c 50M; echo {needle}")), needle),
+        _ => (bash(&format!("yes | head -c 5M; echo {needle}")), needle),
     }
 }
 

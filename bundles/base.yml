@@ -31,6 +31,13 @@
     - {id: llm-replay, name: llm-replay}
     - {id: llm-retry, name: llm-retry}
 
+    # What requests hold and cost, and the limits on that.
+    - {id: request-inspector, name: request-inspector}
+    - {id: usage, name: usage}
+    - {id: budget, name: budget}
+    - {id: daily-budget, name: daily-budget}
+    - {id: command-usage, name: command-usage}
+
     # Files.
     - {id: fs-sandbox, name: fs-local}
     - {id: fs-observation-policy, name: fs-observation-policy}

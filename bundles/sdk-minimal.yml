@@ -29,6 +29,10 @@
         defaultContextWindow: !!js Number(process.env.DSH_CONTEXT_WINDOW ?? 1000000)
     - {id: llm-pi-ai, name: llm-pi-ai}
     - {id: llm-retry, name: llm-retry}
+    - {id: request-inspector, name: request-inspector}
+    - {id: usage, name: usage}
+    - {id: budget, name: budget}
+    - {id: daily-budget, name: daily-budget}
 
     - {id: filesystem, name: fs-local}
     - {id: working-directory, name: working-directory}

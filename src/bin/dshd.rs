@@ -15,6 +15,7 @@ fn main() -> ExitCode {
         dshd_hooks::plugins,
         dshd_host::plugins,
         dshd_index::plugins,
+        dshd_ledger::plugins,
         dshd_llm::plugins,
         dshd_log::plugins,
         dshd_mcp::plugins,

@@ -5,13 +5,13 @@ use std::sync::{Mutex, mpsc};
 use crate::{replies, support::*};
 
 const WINDOW: usize = 32_000;
-const OVERFLOW: &str = "This model's maximum context length is 32000 tokens.";
+pub const OVERFLOW: &str = "This model's maximum context length is 32000 tokens.";
 
-fn small_window() -> World {
+pub fn small_window() -> World {
     World::new().with_patch(&format!("- id: llm-deepseek\n  config: {{defaultContextWindow: {WINDOW}}}"))
 }
 
-fn is_summary(request: &Request) -> bool {
+pub fn is_summary(request: &Request) -> bool {
     request.body.contains("about to be replaced by a summary")
 }
 
@@ -28,12 +28,12 @@ fn metered(request: &Request, reply: Reply) -> Reply {
 }
 
 /// A step of about this many tokens, which pruning cannot shorten.
-fn filler(tokens: usize) -> Reply {
+pub fn filler(tokens: usize) -> Reply {
     [text(&"abc ".repeat(tokens)), call("get_goal", json!({}))].into()
 }
 
 /// Gives `steps` in order, and asks `summary` for the first summary, the second and so on.
-fn summarising(steps: Vec<Reply>, summary: impl Fn(usize) -> Reply + Send + Sync + 'static) -> Model {
+pub fn summarising(steps: Vec<Reply>, summary: impl Fn(usize) -> Reply + Send + Sync + 'static) -> Model {
     let state = Mutex::new((steps.into_iter(), 0));
     Model::with(move |request| {
         let (steps, count) = &mut *state.lock().unwrap();
@@ -44,11 +44,11 @@ fn summarising(steps: Vec<Reply>, summary: impl Fn(usize) -> Reply + Send + Sync
     })
 }
 
-fn numbered(count: usize) -> Reply {
+pub fn numbered(count: usize) -> Reply {
     text(&format!("SUMMARY-{count}.")).into()
 }
 
-fn compact(client: &mut Client, line: &str) -> Seen {
+pub fn compact(client: &mut Client, line: &str) -> Seen {
     client.call("command/run", json!({"sessionId": "s", "line": line}));
     client.until_event("command/done")
 }
@@ -194,8 +194,15 @@ fn the_command_compacts_with_a_focus_and_the_result_survives_a_restart() {
     assert_eq!(compact(&mut runtime, "/compact").last("command/done")["text"], "There is nothing to compact yet.");
     runtime.turn("s", "Go.");
     let seen = compact(&mut runtime, "/compact keep the names");
-    let kinds =
-        ["command/run", "compaction/start", "compaction/summary", "user/message", "compaction/end", "command/done"];
+    let kinds = [
+        "command/run",
+        "compaction/start",
+        "llm/usage",
+        "compaction/summary",
+        "user/message",
+        "compaction/end",
+        "command/done",
+    ];
     assert_eq!(seen.kinds(), kinds);
     assert_contains(model.last().body, "keep the names");
     runtime.stop();

@@ -194,6 +194,22 @@ fn todos_and_the_daemons_commands_are_shown() {
 }
 
 #[test]
+fn usage_budget_and_request_are_commands() {
+    let (world, model) = (World::new(), model(replies![text("An answer.")]));
+    let (_daemon, terminal) = start(&world, &model);
+    terminal.enter("/budget steps=1");
+    terminal.shows("steps 0 of 1");
+    terminal.enter("Go on.");
+    terminal.until(|screen| screen.contains("An answer.") && !screen.contains("Working"));
+    terminal.enter("/usage");
+    terminal.shows("tokens 110, cost unpriced");
+    terminal.enter("More.");
+    terminal.shows("budget of 1 step is spent");
+    terminal.enter("/request 1");
+    terminal.shows("user: 1 message");
+}
+
+#[test]
 fn a_turn_goes_on_after_detaching_and_is_found_again() {
     let (reply, resume) = Reply::paused("Half");
     let (world, model) = (World::new(), model(replies![text("Older answer."), reply]));

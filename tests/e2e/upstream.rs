@@ -47,6 +47,9 @@ fn upstreams_sessions_list_and_resume_and_its_files_never_change() {
     let mut runtime = world.runtime(&model);
     let listed = runtime.call("session/list", json!({}))["sessions"].take();
     assert_eq!((&listed[0]["sessionId"], &listed[0]["title"]), (&json!("theirs"), &json!("What is in a.txt?")));
+    let second = runtime.call("log/request", json!({"sessionId": "theirs", "step": 2, "wire": true}));
+    assert_eq!((&second["check"], &second["body"]["messages"]), (&json!("unrecorded"), &sent));
+    assert_eq!(runtime.call("usage/session", json!({"sessionId": "theirs"}))["total"]["totalTokens"], 220);
     runtime.call("session/resume", json!({"sessionId": "theirs"}));
     runtime.turn("theirs", "Go on.");
     assert_eq!(model.last().json()["messages"].as_array().unwrap()[..3], sent.as_array().unwrap()[..]);

@@ -57,8 +57,12 @@ pub enum Command {
     Web(dshd_browser::Args),
     /// List, read, search, export, fork, rename or delete sessions
     Sessions(sessions::Args),
-    /// Print, follow, verify or repair the log of a session
+    /// Print, follow, verify or repair the log of a session, or print one of its requests
     Log(sessions::log::Args),
+    /// Show tokens and cost by session, project, model or day
+    Usage(sessions::usage::Args),
+    /// Show the budgets, or set a session's
+    Budget(sessions::usage::BudgetArgs),
     /// Start, stop or look at the shared daemon
     #[command(subcommand)]
     Daemon(daemon::Command),

@@ -129,7 +129,7 @@ impl Launcher {
     }
 
     /// A private runtime gets the layers on its command line, so that they reach the daemon's own rows too.
-    fn runtime_args(&self) -> Vec<std::ffi::OsString> {
+    pub fn runtime_args(&self) -> Vec<std::ffi::OsString> {
         let profile = self.profile.iter().flat_map(|name| ["--profile".into(), name.into()]);
         profile.chain(self.patch.iter().flat_map(|file| ["--patch".into(), file.into()])).collect()
     }

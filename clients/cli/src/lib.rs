@@ -76,6 +76,8 @@ fn run(Args { terminal, launcher, dump, command }: Args) -> Result<ExitCode> {
             Some(Command::Daemon(command)) => daemon::run(command).await,
             Some(Command::Sessions(args)) => sessions::run(&launcher, args).await,
             Some(Command::Log(args)) => sessions::log::run(&launcher, args).await,
+            Some(Command::Usage(args)) => sessions::usage::run(&launcher, args).await,
+            Some(Command::Budget(args)) => sessions::usage::budget(&launcher, args).await,
             Some(Command::Plugin(command)) => plugin::run(&launcher, command).await,
             Some(Command::Acp) => {
                 dshd_acp::serve(

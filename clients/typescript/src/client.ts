@@ -4,6 +4,7 @@ import type { Handlers } from "./answers.js";
 import { retrying } from "./errors.js";
 import { Hub, type Observers } from "./hub.js";
 import type { Call, Dial } from "./link.js";
+import type { Limits, UsageReport, UsageTable } from "./protocol.js";
 import type { Result } from "./run.js";
 import { type Prompt, Session } from "./session.js";
 import { type EventOptions, Stream } from "./stream.js";
@@ -17,6 +18,8 @@ export interface SessionOptions {
   maxTokens?: number;
   /** `read-only`, `workspace-write`, `danger-full-access`, or a preset from the config. */
   permission?: string;
+  /** Limits for the session with its subagents. */
+  budget?: Limits;
   /** Patch entries, applied after every other layer. */
   patch?: object[];
   tools?: Tool[];
@@ -64,12 +67,13 @@ export class Client {
   async session(options: SessionOptions = {}): Promise<Session> {
     const given = Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined));
     const chosen: ClientOptions = { ...this.#options, ...given };
-    const { provider, model, reasoningEffort, maxTokens, permission } = chosen;
+    const { provider, model, reasoningEffort, maxTokens, permission, budget } = chosen;
     const [tools, patch] = [byName(chosen.tools), [...(chosen.patch ?? [])]];
     if (chosen.onQuestion && !chosen.profile) patch.unshift({ id: "tool-ask-user", disabled: false });
     const settings = { cwd: options.cwd, provider, model, reasoningEffort, maxTokens, patch };
     const { sessionId } = await this.call("session/create", settings);
     if (permission) await this.call("session/configure", { sessionId, permission });
+    if (budget) await this.call("budget/set", { sessionId, limits: budget, merge: true });
     return Session.open(this.#hub, sessionId, tools);
   }
 
@@ -87,6 +91,11 @@ export class Client {
   /** Ends your streams of a session, and has the runtime send no more of it. */
   detach(sessionId: string): Promise<void> {
     return this.#hub.detach(sessionId);
+  }
+
+  /** Tokens and cost of all stored sessions: `await client.usage({ by: ["day", "model"] })`. */
+  usage(report: UsageReport = {}): Promise<UsageTable> {
+    return this.call("usage/report", report);
   }
 
   /** Any method of the protocol: `await client.call("session/list", {})`. */

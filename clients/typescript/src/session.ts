@@ -4,7 +4,7 @@ import { type Decision, outcome } from "./answers.js";
 import { ignoreRefusal, retrying } from "./errors.js";
 import { detached, type Driven, type Hub } from "./hub.js";
 import type { Call, Link } from "./link.js";
-import type { Answer, Block, Delivery } from "./protocol.js";
+import type { Answer, Block, Budgets, Delivery, Limits, LogRequest, SentRequest, SessionUsage } from "./protocol.js";
 import { type Result, Run } from "./run.js";
 import { type EventOptions, type Reach, Stream } from "./stream.js";
 import type { Tool } from "./tools.js";
@@ -81,6 +81,26 @@ export class Session {
   async fork({ through }: { through?: number } = {}): Promise<Session> {
     const { sessionId } = await this.#call("session/fork", { sessionId: this.id, throughSeq: through });
     return Session.open(this.#hub, sessionId, this.#driven.tools);
+  }
+
+  /** What the model was sent for a step, the last unless given. Its `check` says whether the digest matches. */
+  request(which: Omit<LogRequest, "sessionId"> = {}): Promise<SentRequest> {
+    return this.#call("log/request", { ...which, sessionId: this.id });
+  }
+
+  /** Tokens and cost, with those of subagents, and request by request. */
+  usage(): Promise<SessionUsage> {
+    return this.#call("usage/session", { sessionId: this.id });
+  }
+
+  /** This session's limits and the day's, and how much of them is spent. */
+  budget(): Promise<Budgets> {
+    return this.#call("budget/get", { sessionId: this.id });
+  }
+
+  /** Replaces the limits of this session with its subagents. Without any, those of the config hold again. */
+  async setBudget(limits?: Limits): Promise<void> {
+    await this.#call("budget/set", { sessionId: this.id, limits });
   }
 
   /** Answers an `approval/asked`. */

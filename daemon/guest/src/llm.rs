@@ -143,7 +143,7 @@ pub fn generate(request: Request) -> Result<Answer> {
                 (side_request(&session, header, system, messages), Draft::default())
             }
             None => {
-                system.into_iter().for_each(|text| log_system_prompt(&session, text));
+                system.into_iter().for_each(|text| _ = log_system_prompt(&session, text));
                 (log_request(&session, model, tools), Draft::live(session.clone()))
             }
         };

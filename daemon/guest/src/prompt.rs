@@ -59,7 +59,11 @@ fn part(request: Request, is_context: bool) -> Result<Answer> {
                 let text = within(PATIENCE, bridge.call(handler, args)).await.and_then(|text| returned(&text));
                 let text: Option<String> =
                     text.map_err(|error| bridge.blame(&format!("`{name}`"), error)).ok().flatten();
-                let filled = text.filter(|text| !text.is_empty()).map(|text| Rendered { name: name.clone(), text });
+                let filled = text.filter(|text| !text.is_empty()).map(|text| Rendered {
+                    name: name.clone(),
+                    text,
+                    plugin: bridge.name().into(),
+                });
                 parts.splice(at..=at, filled);
             }
             rest.run(assembly).await

@@ -8,7 +8,7 @@ use dshd_seams::{
     CancellationToken,
     agent::{AgentRequest, Input, PreStep},
     approval::ApprovalRequest,
-    prompt::Assembly,
+    prompt::{Assembly, Rendered},
     tools::{Call, Decision, Execute, Output, PostExecute, PreExecute, ToolError},
 };
 use serde::Deserialize;
@@ -282,8 +282,15 @@ impl Face for Assembly {
         json!({"sections": sections, "contexts": contexts, "tools": tools, "variables": {}})
     }
 
-    fn read(&self, _: &Bridge, answer: &Value, _: Option<&Self>) -> Result<Self> {
-        let (sections, contexts) = (returned(&answer["sections"])?, returned(&answer["contexts"])?);
+    fn read(&self, bridge: &Bridge, answer: &Value, inner: Option<&Self>) -> Result<Self> {
+        let (mut sections, mut contexts): (Vec<Rendered>, Vec<Rendered>) =
+            (returned(&answer["sections"])?, returned(&answer["contexts"])?);
+        // What the guest added or reworded is its own, whatever it says.
+        let given = || inner.into_iter().chain([self]).flat_map(|given| given.sections.iter().chain(&given.contexts));
+        for part in sections.iter_mut().chain(&mut contexts) {
+            let same = given().find(|given| given.name == part.name && given.text == part.text);
+            part.plugin = same.map_or(bridge.name(), |same| &same.plugin).into();
+        }
         Ok(Self { session: self.session.clone(), sections, contexts, tools: returned(&answer["tools"])? })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dshd_protocol::{
-    Block,
+    Block, Usage,
     notifications::{Delta, DeltaKind},
 };
 use parking_lot::Mutex;
@@ -23,6 +23,7 @@ struct State {
     /// For each block, how many bytes went out live, and how many to the log.
     shown: Vec<usize>,
     saved: Vec<usize>,
+    usage: Option<Usage>,
 }
 
 impl Draft {
@@ -46,6 +47,16 @@ impl Draft {
     pub fn unsaved(&self) -> Vec<Delta> {
         let state = &mut *self.state.lock();
         growth(&state.blocks, &mut state.saved).filter(|delta| delta.kind != DeltaKind::ToolCall).collect()
+    }
+
+    /// Notes what the provider has reported so far, which is billed even if the answer fails. `estimated` says that
+    /// its count of the output is not the final one.
+    pub fn report(&self, usage: Option<Usage>) {
+        self.state.lock().usage = usage;
+    }
+
+    pub fn reported(&self) -> Option<Usage> {
+        self.state.lock().usage
     }
 
     /// Empties the draft, to finish it or to try again.

@@ -4,6 +4,9 @@ use dshd_protocol::{
     Error,
     methods::{SearchResults, SessionInfo, SessionList, SessionPage, SessionSearch},
 };
+use serde::{Deserialize, Serialize};
+
+use crate::tally::Tally;
 
 services!("sessionIndex" => dyn SessionIndex);
 
@@ -17,6 +20,23 @@ pub trait SessionIndex: Send + Sync + 'static {
 
     fn search(&self, params: &SessionSearch) -> Result<SearchResults, Error>;
 
+    /// What was spent by each session whose log changed at `since` or later, in Unix milliseconds.
+    fn accounts(&self, since: u64) -> Result<Vec<Account>, Error>;
+
     /// Removes all that the index holds of a deleted session.
     fn forget(&self, id: &str) -> Result<(), Error>;
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Account {
+    pub id: String,
+    pub created_at: u64,
+    pub cwd: String,
+    /// The session whose subagent this is.
+    pub parent: Option<String>,
+    pub title: Option<String>,
+    /// Without its spans and children.
+    pub tally: Tally,
+    /// Why the log was not read to its end.
+    pub damage: Option<String>,
 }

@@ -32,6 +32,7 @@ pub mod history;
 pub mod http;
 pub mod index;
 pub mod jobs;
+pub mod ledger;
 pub mod llm;
 pub mod lsp;
 pub mod projection;
@@ -47,6 +48,7 @@ pub mod step;
 pub mod store;
 pub mod subagents;
 pub mod subprocess;
+pub mod tally;
 pub mod tools;
 pub mod web;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use dshd_kernel::{Ctx, Effect};
 use dshd_protocol::{
-    Block, Message, Role, Source, Usage,
+    Block, Env, Message, Role, Source, Usage,
     events::{Failure, ModelChoice, ModelConfig, RequestHeader},
     methods::Check,
 };
@@ -37,7 +37,7 @@ pub trait Llm: Send + Sync + 'static {
     /// Fills the gaps of `choice` from the profile and the session's environment. Runs at every step.
     async fn resolve(&self, session: &SessionRef, choice: ModelChoice) -> Result<Model, Failure>;
 
-    /// Runs the [`LlmStream`] waterfall; at its centre, [`LlmDispatch`] and then the adapter. Drop it to cancel.
+    /// Runs the [`LlmStream`] waterfall; at its centre [`LlmAttempt`], [`LlmDispatch`] and the adapter. Drop it to cancel.
     async fn stream(&self, request: Request, draft: Draft) -> Result<Reply, Failure>;
 }
 
@@ -48,6 +48,16 @@ pub trait Adapter: Send + Sync + 'static {
 
     /// Makes one attempt. On success each tool call in `draft` has a name and an id of its own.
     async fn stream(&self, request: &Request, draft: &Draft) -> Result<Reply, Failure>;
+
+    /// The JSON that `stream` sends for this request. It blocks, and needs no key.
+    fn body(&self, _ctx: &Ctx, _env: &Env, _prepared: &Prepared, _history: &History) -> Result<Vec<u8>, Failure> {
+        Err(Failure::new("INVALID_REQUEST", "its provider does not say what it sends"))
+    }
+
+    /// It calls no model and reports no tokens, so it needs no price.
+    fn is_free(&self) -> bool {
+        false
+    }
 
     fn retry_policy(&self) -> RetryPolicy {
         RetryPolicy::default()
@@ -98,7 +108,7 @@ pub struct RetryPolicy {
 #[serde(rename_all = "kebab-case")]
 pub enum RetryMode {
     Normal,
-    /// Every failure but an overflow, for as long as it takes.
+    /// Every failure but an overflow or a spent budget, for as long as it takes.
     Always,
 }
 
@@ -196,8 +206,15 @@ pub struct LlmStream {
     pub draft: Draft,
 }
 
+/// Around each single try of a model call, inside any retries.
+pub struct LlmAttempt {
+    pub request: Request,
+    pub draft: Draft,
+}
+
 /// A request is about to reach its adapter. An answer refuses it.
 pub struct LlmDispatch(pub Request);
 
 event!(Waterfall "llm/stream": LlmStream, Output = Result<Reply, Failure>);
+event!(Waterfall "llm/attempt": LlmAttempt, Output = Result<Reply, Failure>);
 event!(Signal "llm/dispatch": LlmDispatch, Answer = Failure);

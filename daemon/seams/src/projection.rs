@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::{
     history::{History, Node},
     llm::Prepared,
+    tally::Tally,
 };
 
 #[derive(Debug, Default)]
@@ -44,6 +45,7 @@ pub struct Projection {
     pub partial: Vec<Delta>,
     /// The last reported usage, with the estimated tokens of the history at that point.
     pub usage: Option<(Usage, u64)>,
+    pub tally: Tally,
     latest: HashMap<String, Box<RawValue>>,
     message_ids: HashSet<u64>,
 }
@@ -92,6 +94,7 @@ impl Projection {
             serde_json::from_str(event.data.get())
         }
         self.next_seq = event.seq + 1;
+        self.tally.take(event);
         if let Some(op) = event.surface_op {
             let surface = match event.is::<UserMessage>() {
                 true => Surface { message: read(event)?, usage: None, interrupted: false },

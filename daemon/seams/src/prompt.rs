@@ -29,13 +29,15 @@ pub struct Part {
     pub order: i32,
     /// Called at every step, so it must be quick. `None` leaves the part out.
     pub text: Arc<Text>,
+    /// Who supplies it. Empty: the row that registers it.
+    pub plugin: String,
 }
 
 pub type Text = dyn Fn(&SessionRef) -> Option<String> + Send + Sync;
 
 impl Part {
     pub fn new(name: &str, order: i32, text: impl Fn(&SessionRef) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self { name: name.into(), order, text: Arc::new(text) }
+        Self { name: name.into(), order, text: Arc::new(text), plugin: String::new() }
     }
 
     pub fn fixed(name: &str, order: i32, text: impl Into<String>) -> Self {
@@ -56,6 +58,9 @@ pub struct Assembly {
 pub struct Rendered {
     pub name: String,
     pub text: String,
+    /// The row that supplied it.
+    #[serde(default)]
+    pub plugin: String,
 }
 
 event!(Waterfall "system-prompt/assemble": Assembly, Output = Assembly);

@@ -93,7 +93,7 @@ impl dyn Session {
 
     /// The session whose subagent this is. A plain fork has none.
     pub fn parent_id(&self) -> Option<&str> {
-        self.header().parent_session.as_deref().filter(|_| self.header().delegation_depth > 0)
+        self.header().delegator()
     }
 
     /// That session, which stays loaded while a subagent works for it.

@@ -9,18 +9,19 @@ use crate::{
     llm::{Model, Purpose, Request},
 };
 
-/// Makes `text` the system prompt, in the place of the one before it.
-pub fn log_system_prompt(session: &SessionRef, text: String) {
+/// Makes `text` the system prompt, in the place of the one before it. Says whether that is a change.
+pub fn log_system_prompt(session: &SessionRef, text: String) -> bool {
     let log = session.projection();
     let (turn, step, last) = (log.turn, log.step, log.history.system().cloned());
     drop(log);
     if last.as_ref().map(|node| node.message.text()).unwrap_or_default() == text {
-        return;
+        return false;
     }
     let op =
         last.map_or(SurfaceOp::Append, |node| SurfaceOp::Replace(Replace { start_seq: node.seq, end_seq: node.seq }));
     let message = Message::new(Role::System, Source::new("system-prompt"), vec![Block::text(text)]);
     session.append(Event::new(&SystemMessage { turn, step, message }).surface(op));
+    true
 }
 
 /// Logs the model and the tools if they have changed, then reads the request back from the log and logs its digest.

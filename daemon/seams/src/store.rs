@@ -110,6 +110,11 @@ impl StoreError {
     pub fn damaged(id: &str, problem: impl ToString) -> Self {
         Self::Damaged { id: id.into(), problem: problem.to_string() }
     }
+
+    /// An event whose data does not fit its type.
+    pub fn malformed(id: &str, event: &Event, error: serde_json::Error) -> Self {
+        Self::damaged(id, format!("event {} ({}) is malformed: {error}", event.seq, event.kind))
+    }
 }
 
 impl From<StoreError> for Error {

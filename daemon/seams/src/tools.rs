@@ -45,6 +45,8 @@ pub struct Tool {
     pub timeout: Option<Duration>,
     /// The TypeScript type of what a program gets from it: see [`Output::value`].
     pub returns: Option<String>,
+    /// Who supplies it. Empty: the row that registers it.
+    pub plugin: String,
     pub run: Box<dyn Fn(Arc<Call>) -> BoxFuture<'static, Output> + Send + Sync>,
 }
 
@@ -103,7 +105,7 @@ impl Tool {
                 .boxed()
         };
         let schema = Arc::new(ToolSchema { name: name.into(), description: description.into(), parameters });
-        Self { schema, read_only: false, timeout: None, returns: None, run: Box::new(run) }
+        Self { schema, read_only: false, timeout: None, returns: None, plugin: String::new(), run: Box::new(run) }
     }
 
     pub fn read_only(self) -> Self {

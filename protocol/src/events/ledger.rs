@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
 
+use super::Failure;
 use crate::{Usage, is_false};
 
-/// The code of the failure that ends a turn whose budget is spent.
+/// The code of the failure that ends a turn whose session's budget is spent.
 pub const BUDGET_EXCEEDED: &str = "BUDGET_EXCEEDED";
+/// The same for the budget of the day.
+pub const DAILY_BUDGET_EXCEEDED: &str = "DAILY_BUDGET_EXCEEDED";
 /// The code of the failure that ends a turn whose budget cannot be checked, as when a model has no price.
 pub const BUDGET_UNKNOWN: &str = "BUDGET_UNKNOWN";
 
@@ -56,6 +59,12 @@ wire! {
         pub steps: Option<u64>,
         /// Time at work, without waits for the user.
         pub seconds: Option<f64>,
+    }
+}
+
+impl Failure {
+    pub fn is_of_budget(&self) -> bool {
+        [BUDGET_EXCEEDED, DAILY_BUDGET_EXCEEDED, BUDGET_UNKNOWN].contains(&self.code.as_str())
     }
 }
 

@@ -108,6 +108,11 @@ impl Header {
             delegation_depth: 0,
         }
     }
+
+    /// The session whose subagent this is.
+    pub fn delegator(&self) -> Option<&str> {
+        self.parent_session.as_deref().filter(|_| self.delegation_depth > 0)
+    }
 }
 
 impl Event {

@@ -124,6 +124,17 @@ wire! {
         pub problems: Vec<String>,
     }
 
+    /// Stores a log of JSON lines, as `dsh log cat --json` prints it, under its own id. Its plugins and permissions
+    /// come with it, so this is for logs of your own.
+    pub struct LogRestore {
+        /// On the daemon's machine.
+        pub path: String,
+    }
+
+    pub struct LogRestored {
+        pub session_id: String,
+    }
+
     /// Salvages what can be read into a new session. The original is not changed.
     pub struct LogRepair {
         pub session_id: String,

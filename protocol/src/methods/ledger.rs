@@ -4,9 +4,10 @@ use std::fmt;
 
 use serde_json::value::RawValue;
 
+use super::Spent;
 use crate::{
     Message, ToolSchema,
-    events::{Limits, ModelConfig, Seconds, SeqRange},
+    events::{Limits, ModelConfig, SeqRange},
     is_false,
 };
 
@@ -108,39 +109,13 @@ wire! {
         pub detail: String,
     }
 
-    /// What some model calls add up to.
-    #[derive(Default, PartialEq)]
-    pub struct Spent {
-        /// Every call that used tokens: steps, summaries, titles and failed attempts.
-        pub requests: u64,
-        pub steps: u64,
-        /// Without those read from or written to the cache.
-        pub input_tokens: u64,
-        pub cache_read_tokens: u64,
-        pub cache_write_tokens: u64,
-        pub output_tokens: u64,
-        pub total_tokens: u64,
-        /// Time at work, without waits for the user. Each session's counts, also if they ran side by side.
-        pub seconds: f64,
-        /// Absent if a model is `unpriced`.
-        pub cost: Option<f64>,
-        /// With `unpriced`, what the other models cost.
-        pub partial_cost: Option<f64>,
-        /// The models that have no price, as `provider/model`.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        pub unpriced: Vec<String>,
-        /// For some call the provider reported no count, or not all of it.
-        #[serde(default, skip_serializing_if = "is_false")]
-        pub estimated: bool,
-    }
-
     /// Tokens and cost of the stored sessions, at the prices of the caller's config.
     #[derive(Default)]
     pub struct UsageReport {
         /// A row for each combination of these. With none, there is only the total.
         #[serde(default)]
         pub by: Vec<Grouping>,
-        /// The first day, as `2027-01-31`.
+        /// The first day: `2027-01-31`, `today` or `yesterday`.
         pub since: Option<String>,
         /// The last day.
         pub until: Option<String>,
@@ -225,8 +200,11 @@ wire! {
     /// Sets the budget of a session with its subagents, from the next request on. What they have spent counts.
     pub struct BudgetSet {
         pub session_id: String,
-        /// They replace all earlier ones. Absent: those of the config again.
+        /// Absent: those of the config again.
         pub limits: Option<Limits>,
+        /// Keeps the present limits that `limits` leaves out. Otherwise they are lifted.
+        #[serde(default)]
+        pub merge: bool,
     }
 
     pub struct Budgets {
@@ -248,39 +226,53 @@ wire! {
     }
 }
 
-/// An amount of money, with enough digits that a small one is not shown as 0.
-pub fn money(amount: f64, currency: &str) -> String {
-    let digits = if amount > 0.0 && amount < 1.0 { (2.0 - amount.log10().floor()).min(12.0) as usize } else { 2 };
-    let number = format!("{amount:.digits$}");
-    let least = number.len() - (digits - 2);
-    format!("{} {currency}", &number[..number.trim_end_matches('0').len().max(least)])
-}
-
-impl Spent {
-    /// The cost for people: `1.20 USD`, `unpriced`, or `1.20 USD + unpriced`.
-    pub fn price(&self, currency: &str) -> String {
-        match (self.cost, self.partial_cost) {
-            (Some(cost), _) => money(cost, currency),
-            (None, Some(part)) => format!("{} + unpriced", money(part, currency)),
-            (None, None) => "unpriced".into(),
-        }
+impl BudgetSet {
+    pub fn changing(session_id: &str, limits: Limits) -> Self {
+        Self { session_id: session_id.into(), limits: Some(limits), merge: true }
     }
 
-    /// Each measure for people, with its limit if it has one.
-    pub fn against(&self, limits: &Limits, currency: &str) -> String {
-        let of = |most: Option<String>| most.map(|most| format!(" of {most}")).unwrap_or_default();
-        let count = |most: Option<u64>| of(most.map(|most| most.to_string()));
-        format!(
-            "tokens {}{}, cost {}{}, steps {}{}, time {}{}",
-            self.total_tokens,
-            count(limits.tokens),
-            self.price(currency),
-            of(limits.cost.map(|most| money(most, currency))),
-            self.steps,
-            count(limits.steps),
-            Seconds(self.seconds),
-            of(limits.seconds.map(|most| Seconds(most).to_string())),
-        )
+    /// `text` is as a user types it: `off`, `default`, or the limits to change.
+    pub fn of_words(session_id: &str, text: &str) -> Result<Self, String> {
+        let limits = match text.trim().to_ascii_lowercase().as_str() {
+            "off" => Some(Limits::default()),
+            "default" => None,
+            _ => return text.parse().map(|limits| Self::changing(session_id, limits)),
+        };
+        Ok(Self { session_id: session_id.into(), limits, merge: false })
+    }
+}
+
+impl LogRequest {
+    /// `step` is as a user types it: `7`, `2.3` for a step of a turn, or nothing or `last`.
+    pub fn of_step(session_id: &str, step: &str) -> Result<Self, String> {
+        let unreadable =
+            |_| format!("{step:?} is no step; write 7 for the session's seventh, or 2.3 for turn 2, step 3");
+        let number = |text: &str| text.parse().map(Some).map_err(unreadable);
+        let (turn, step) = match step.split_once('.') {
+            Some((turn, step)) => (number(turn)?, number(step)?),
+            None if step.is_empty() || step.eq_ignore_ascii_case("last") => (None, None),
+            None => (None, number(step)?),
+        };
+        Ok(Self { session_id: session_id.into(), turn, step, ..Self::default() })
+    }
+}
+
+impl SentRequest {
+    /// For people: which request this is, where it went, and whether it is sure.
+    pub fn headline(&self) -> String {
+        let Self { seq, turn, step, attempt, attempts, config, digest, .. } = self;
+        let mut text = format!("Turn {turn}, step {step}, attempt {attempt} of {attempts}, event {seq}");
+        text += &format!("\nModel {}/{}", config.provider, config.model);
+        text.extend(config.reasoning_effort.as_ref().map(|effort| format!(", effort {effort}")));
+        text.extend(config.max_tokens.map(|most| format!(", at most {most} output tokens")));
+        let verdict = match self.check {
+            DigestCheck::Matches => "matches the log's",
+            DigestCheck::Differs => "DIFFERS from the log's",
+            DigestCheck::Unrecorded => "is unchecked: the log has none",
+        };
+        text += &format!("\nDigest {digest} {verdict}");
+        text.extend(self.cache_break.as_ref().map(|found| format!("\nCache broken: {found}")));
+        text
     }
 }
 

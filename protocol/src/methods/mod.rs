@@ -11,6 +11,7 @@ mod planning;
 mod replay;
 mod rewind;
 mod session;
+mod spent;
 
 pub use commands::*;
 pub use config::*;
@@ -26,6 +27,7 @@ use schemars::{Schema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 pub use session::*;
+pub use spent::*;
 
 pub trait Method: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &'static str;
@@ -109,8 +111,9 @@ methods! {
     "usage/report": UsageReport => UsageTable,
     "usage/session": UsageSession => SessionUsage,
     "budget/get": BudgetGet => Budgets,
-    "budget/set": BudgetSet => Budgets,
+    "budget/set": BudgetSet => Empty,
     "log/request": LogRequest => SentRequest,
     "log/verify": LogVerify => LogReport,
+    "log/restore": LogRestore => LogRestored,
     "log/repair": LogRepair => LogRepaired,
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use dshd_client::{Client, remote};
 use dshd_protocol::{
     Block, Env,
-    events::{EndReason, InboxSpliced, Queue, TurnEnd, UserMessage},
+    events::{EndReason, InboxSpliced, Limits, Queue, TurnEnd, UserMessage},
     methods::*,
     new_id,
     notifications::{Level, SessionError, SessionEvent, SessionNotice, SessionStatus, Status},
@@ -30,6 +30,9 @@ pub struct Args {
     /// Go on with this session
     #[arg(long, value_name = "ID")]
     session_id: Option<String>,
+    /// Limits for the session with its subagents, such as cost=1.50,steps=40,tokens=2M,time=10m
+    #[arg(long, value_name = "LIMITS")]
+    budget: Option<Limits>,
     /// What to do; with `-` or nothing, it is read from stdin
     task: Vec<String>,
 }
@@ -38,7 +41,7 @@ pub async fn run(launcher: &Launcher, args: Args) -> Result<ExitCode> {
     let mut report = Report::new(args.json);
     let outcome = async {
         let task = read_task(&args.task)?;
-        launcher.with_client(async |client| perform(client, launcher, args.session_id, task, &mut report).await).await
+        launcher.with_client(async |client| perform(client, launcher, args, task, &mut report).await).await
     };
     outcome.await.inspect_err(|error| report.failure(&format!("{error:#}")))
 }
@@ -64,12 +67,15 @@ fn read_task(words: &[String]) -> Result<String> {
 async fn perform(
     client: &Client,
     launcher: &Launcher,
-    resume: Option<String>,
+    Args { session_id: resume, budget, .. }: Args,
     task: String,
     report: &mut Report,
 ) -> Result<ExitCode> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (session_id, cwd) = open(client, launcher, resume).await?;
+    if let Some(limits) = budget {
+        client.call(&BudgetSet::changing(&session_id, limits)).await?;
+    }
     report.session(&session_id, &cwd)?;
 
     let message_id = new_id();

@@ -9,7 +9,7 @@ use dshd_protocol::{
     methods::{HistoryPage, LogRepair, LogVerify, SessionHistory},
 };
 
-use super::{report, resolve, say_json};
+use super::{report, request, resolve, say_json};
 use crate::{complain, launcher::Launcher, warn};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -38,6 +38,8 @@ enum Command {
         #[arg(short, long)]
         follow: bool,
     },
+    /// Print what the model was sent for a step, and who supplied each part; exit with 1 if its digest differs
+    Request(request::Args),
     /// Check checksums, sequence numbers and request digests; exit with 1 on a problem
     Verify { session: String },
     /// Salvage a damaged log into a new session, and print its id
@@ -51,12 +53,14 @@ pub async fn run(launcher: &Launcher, Args { json, command }: Args) -> Result<Ex
 async fn execute(client: &Client, command: Command, json: bool) -> Result<ExitCode> {
     let (Command::Cat { session }
     | Command::Tail { session, .. }
+    | Command::Request(request::Args { session, .. })
     | Command::Verify { session }
     | Command::Repair { session }) = &command;
     let session_id = resolve(client, session).await?;
     match command {
         Command::Cat { .. } => cat(client, &session_id, json).await?,
         Command::Tail { lines, follow, .. } => tail(client, &session_id, lines, follow, json).await?,
+        Command::Request(args) => return request::run(client, &session_id, args, json).await,
         Command::Verify { .. } => {
             let found = client.call(&LogVerify { session_id }).await?;
             let verdict = if found.problems.is_empty() { "sound" } else { "damaged" };
@@ -89,7 +93,7 @@ pub(super) async fn cat(client: &Client, id: &str, json: bool) -> Result<()> {
 }
 
 /// Visits each page after `after`, and returns the last `seq`.
-pub(super) async fn read(
+pub async fn read(
     client: &Client,
     id: &str,
     mut after: i64,

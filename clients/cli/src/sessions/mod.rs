@@ -1,7 +1,9 @@
 //! `dsh sessions` and `dsh log`.
 
 pub mod log;
+mod request;
 mod transcript;
+pub mod usage;
 
 use std::{path::PathBuf, process::ExitCode};
 

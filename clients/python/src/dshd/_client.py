@@ -32,6 +32,7 @@ class SessionOptions(TypedDict, total=False):
     reasoning_effort: str
     max_tokens: int
     permission: str
+    budget: protocol.Limits
     patch: Sequence[Mapping[str, Any]]
 
 
@@ -118,6 +119,9 @@ class AsyncClient:
         opened = await self._call("session/create", params)
         if permission := chosen.get("permission"):
             await self._call("session/configure", {"sessionId": opened["sessionId"], "permission": permission})
+        if "budget" in chosen:
+            limits = {"limits": chosen["budget"], "merge": True}
+            await self._call("budget/set", {"sessionId": opened["sessionId"], **limits})
         return await self._adopt(opened, named)
 
     async def resume(self, session_id: str, *, tools: Tools = ()) -> AsyncSession:
@@ -140,6 +144,12 @@ class AsyncClient:
         stream = AsyncStream(session_id, after, follow, reach)
         await retrying(stream._join)
         return stream
+
+    async def usage(
+        self, *by: protocol.Grouping, since: str | None = None, until: str | None = None
+    ) -> protocol.UsageTable:
+        """Tokens and cost of all stored sessions: `await client.usage("day", "model", since="2027-01-01")`."""
+        return cast("protocol.UsageTable", await self._call("usage/report", {"by": by, "since": since, "until": until}))
 
     @property
     def call(self) -> protocol.AsyncCaller:

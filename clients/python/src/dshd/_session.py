@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import uuid
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from ._answers import Decision, log, outcome
 from ._errors import DshError, retrying
@@ -64,6 +64,25 @@ class AsyncSession:
     async def fork(self, *, through: int | None = None) -> AsyncSession:
         """A new session with the same tools, and the history up to the event `through` or the last finished turn."""
         return await self._client._adopt(await self._call("session/fork", throughSeq=through), self._tools)
+
+    async def request(
+        self, step: int | None = None, *, turn: int | None = None, attempt: int | None = None, wire: bool = False
+    ) -> protocol.SentRequest:
+        """What the model was sent for a step, the last unless given. Its `check` says whether the digest matches."""
+        sent = await self._call("log/request", step=step, turn=turn, attempt=attempt, wire=wire)
+        return cast("protocol.SentRequest", sent)
+
+    async def usage(self) -> protocol.SessionUsage:
+        """Tokens and cost, with those of subagents, and request by request."""
+        return cast("protocol.SessionUsage", await self._call("usage/session"))
+
+    async def budget(self) -> protocol.Budgets:
+        """This session's limits and the day's, and how much of them is spent."""
+        return cast("protocol.Budgets", await self._call("budget/get"))
+
+    async def set_budget(self, limits: protocol.Limits | None) -> None:
+        """Replaces the limits of this session with its subagents. `None` goes back to those of the config."""
+        await self._call("budget/set", limits=limits)
 
     async def approve(self, approval_id: str, decision: Decision) -> None:
         """Answers an `approval/asked`. `True` allows it once."""

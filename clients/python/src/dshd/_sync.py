@@ -77,6 +77,9 @@ class Client:
     def events(self, session_id: str, *, after: int | None = -1, follow: bool = True) -> Stream:
         return Stream(self, self._wait(self._client.events(session_id, after=after, follow=follow)))
 
+    def usage(self, *by: protocol.Grouping, since: str | None = None, until: str | None = None) -> protocol.UsageTable:
+        return self._wait(self._client.usage(*by, since=since, until=until))
+
     @property
     def call(self) -> protocol.Caller:
         return cast("protocol.Caller", lambda method, params: self._wait(self._client._call(method, params)))
@@ -128,6 +131,20 @@ class Session:
 
     def fork(self, *, through: int | None = None) -> Session:
         return Session(self._client, self._wait(self._session.fork(through=through)))
+
+    def request(
+        self, step: int | None = None, *, turn: int | None = None, attempt: int | None = None, wire: bool = False
+    ) -> protocol.SentRequest:
+        return self._wait(self._session.request(step, turn=turn, attempt=attempt, wire=wire))
+
+    def usage(self) -> protocol.SessionUsage:
+        return self._wait(self._session.usage())
+
+    def budget(self) -> protocol.Budgets:
+        return self._wait(self._session.budget())
+
+    def set_budget(self, limits: protocol.Limits | None) -> None:
+        self._wait(self._session.set_budget(limits))
 
     def approve(self, approval_id: str, decision: Decision) -> None:
         self._wait(self._session.approve(approval_id, decision))

@@ -41,6 +41,7 @@ impl Default for Config {
 
 struct Prompt {
     config: Config,
+    row: String,
     tools: Arc<dyn Tools>,
     sections: Registry<Part>,
     contexts: Registry<Part>,
@@ -48,8 +49,8 @@ struct Prompt {
 
 pub fn plugin() -> Arc<dyn Plugin> {
     dshd_kernel::plugin("system-prompt", &["tools"], |ctx, config| async move {
-        let prompt =
-            Prompt { config, tools: ctx.service()?, sections: Registry::default(), contexts: Registry::default() };
+        let (sections, contexts) = Default::default();
+        let prompt = Prompt { config, row: ctx.fiber().label().into(), tools: ctx.service()?, sections, contexts };
         ctx.provide::<dyn SystemPrompt>(Arc::new(prompt))?;
         Ok(())
     })
@@ -58,23 +59,35 @@ pub fn plugin() -> Arc<dyn Plugin> {
 fn render(registry: &Registry<Part>, session: &SessionRef) -> impl Iterator<Item = Rendered> {
     let mut parts = registry.list(session.ctx());
     parts.sort_by_key(|part| part.order);
-    parts.into_iter().filter_map(|part| Some(Rendered { text: (part.text)(session)?, name: part.name }))
+    parts
+        .into_iter()
+        .filter_map(|part| Some(Rendered { text: (part.text)(session)?, name: part.name, plugin: part.plugin }))
+}
+
+fn add(registry: &Registry<Part>, ctx: &Ctx, mut part: Part) -> Result<Effect, Error> {
+    if part.plugin.is_empty() {
+        part.plugin = ctx.fiber().label().into();
+    }
+    registry.add(ctx, &part.name.clone(), part)
 }
 
 #[async_trait]
 impl SystemPrompt for Prompt {
     fn section(&self, ctx: &Ctx, part: Part) -> Result<Effect, Error> {
-        self.sections.add(ctx, &part.name.clone(), part)
+        add(&self.sections, ctx, part)
     }
 
     fn context(&self, ctx: &Ctx, part: Part) -> Result<Effect, Error> {
-        self.contexts.add(ctx, &part.name.clone(), part)
+        add(&self.contexts, ctx, part)
     }
 
     async fn assemble(&self, session: &SessionRef, model: &str) -> Assembly {
         let config = &self.config;
-        let own =
-            |name: &str, text: &str| Rendered { name: name.into(), text: text.trim().replace("{{model}}", model) };
+        let own = |name: &str, text: &str| Rendered {
+            name: name.into(),
+            text: text.trim().replace("{{model}}", model),
+            plugin: self.row.clone(),
+        };
         let identity = if config.include_harness_identity { IDENTITY } else { "" };
         let mut sections = vec![own("identity", identity), own("persona-prefix", &config.persona_prefix)];
         sections.extend(render(&self.sections, session).chain([own("persona-suffix", &config.persona_suffix)]));

@@ -47,7 +47,10 @@ pub fn plugin() -> Arc<dyn Plugin> {
 
 #[async_trait]
 impl Tools for Pipeline {
-    fn register(&self, ctx: &Ctx, tool: Tool) -> Result<Effect, Error> {
+    fn register(&self, ctx: &Ctx, mut tool: Tool) -> Result<Effect, Error> {
+        if tool.plugin.is_empty() {
+            tool.plugin = ctx.fiber().label().into();
+        }
         self.registry.add(ctx, &tool.schema.name.clone(), Arc::new(tool))
     }
 

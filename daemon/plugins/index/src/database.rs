@@ -11,12 +11,12 @@ use std::{
 use dshd_protocol::{Error, ErrorKind};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Result};
 
-use crate::{summaries, words};
+use crate::{accounts, summaries, words};
 
 /// Raise it whenever the tables or what goes into them change.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// How long a writer waits for another, which may be indexing every log for the first time.
-pub const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Database(pub PathBuf);
 
@@ -98,11 +98,22 @@ impl Failure {
     }
 }
 
+/// Begins to write, unless somebody is indexing words: a reader must not wait, and the next can work it out again.
+pub fn try_begin(db: &Connection) -> Result<bool> {
+    db.busy_timeout(Duration::ZERO)?;
+    let begun = db.execute_batch("BEGIN IMMEDIATE");
+    db.busy_timeout(PATIENCE)?;
+    match begun {
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(false),
+        begun => begun.map(|()| true),
+    }
+}
+
 fn create_private(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).mode(0o600).open(path)
 }
 
 fn create_tables(db: &Connection) -> Result<()> {
-    let tables = [summaries::TABLES, words::TABLES].concat();
+    let tables = [accounts::TABLES, summaries::TABLES, words::TABLES].concat();
     db.execute_batch(&format!("PRAGMA journal_mode = WAL; BEGIN; {tables} PRAGMA user_version = {VERSION}; COMMIT"))
 }

@@ -1,7 +1,9 @@
 //! The SQLite index that lists and searches sessions.
 //!
-//! It holds two caches over the logs, each caught up when it is asked: summaries for a list, and words for a search.
+//! It holds three caches over the logs, each caught up when it is asked: summaries for a list, words for a search, and
+//! accounts for usage.
 
+mod accounts;
 mod database;
 mod log;
 mod summaries;
@@ -18,7 +20,7 @@ use dshd_protocol::{
     paths,
 };
 use dshd_seams::{
-    index::SessionIndex,
+    index::{Account, SessionIndex},
     runtime::Runtime,
     store::{Store, StoreError},
 };
@@ -68,6 +70,11 @@ impl SessionIndex for Index {
         })
     }
 
+    fn accounts(&self, since: u64) -> Result<Vec<Account>, Error> {
+        let logs = self.store.list()?;
+        self.database.with_or_without(|db| accounts::changed_since(db, &*self.store, &logs, since))
+    }
+
     fn forget(&self, id: &str) -> Result<(), Error> {
         if !self.database.0.exists() {
             return Ok(());
@@ -76,6 +83,7 @@ impl SessionIndex for Index {
             db.execute_batch("BEGIN IMMEDIATE")?;
             summaries::remove(db, id)?;
             words::remove(db, id)?;
+            accounts::remove(db, id)?;
             // The write-ahead log holds old pages until it is emptied.
             db.execute_batch("COMMIT; PRAGMA wal_checkpoint(TRUNCATE)")
         })

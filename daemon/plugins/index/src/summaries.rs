@@ -1,6 +1,6 @@
 //! What a list shows of each session. Only the logs on the page are read, and only so much of each.
 
-use std::{cmp::Reverse, collections::HashMap, path::Path, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, path::Path};
 
 use dshd_protocol::{
     Error, ErrorKind, Event,
@@ -9,11 +9,11 @@ use dshd_protocol::{
     notifications::Status,
 };
 use dshd_seams::store::{Store, StoreError, Stored};
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, params};
+use rusqlite::{Connection, OptionalExtension, Result, params};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    database::PATIENCE,
+    database::try_begin,
     log::{Log, Progress, is_lasting, stamp},
 };
 
@@ -131,17 +131,9 @@ fn current(db: &Connection, store: &dyn Store, id: &str, changed: &mut Vec<Chang
     Ok(Some(info))
 }
 
-/// Gives up at once if somebody is indexing words: a list must not wait, and the next can work these out again.
 fn save(db: &Connection, store: &dyn Store, changed: &[Change]) -> Result<()> {
-    if changed.is_empty() {
+    if changed.is_empty() || !try_begin(db)? {
         return Ok(());
-    }
-    db.busy_timeout(Duration::ZERO)?;
-    let begun = db.execute_batch("BEGIN IMMEDIATE");
-    db.busy_timeout(PATIENCE)?;
-    match begun {
-        Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => return Ok(()),
-        begun => begun?,
     }
     let mut insert = db.prepare_cached("REPLACE INTO summaries VALUES (?, ?, ?, ?, ?)")?;
     for (id, summary) in changed {

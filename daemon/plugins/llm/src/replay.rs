@@ -84,7 +84,15 @@ impl Adapter for Replay {
         })?;
         move_calls(&mut answer, &recording.workspace, &request.session.header().cwd);
         draft.edit(|blocks| *blocks = answer);
-        Ok(Reply { replay_state: Some(json!({ "played": played + 1 })), ..Reply::default() })
+        Ok(Reply {
+            replay_state: Some(json!({ "played": played + 1 })),
+            usage: Some(Default::default()),
+            truncated: false,
+        })
+    }
+
+    fn is_free(&self) -> bool {
+        true
     }
 }
 

@@ -68,5 +68,5 @@ fn delay_ms(policy: &RetryPolicy, failure: &Failure, retry: u32) -> Option<f64> 
     };
     let doubled = (backoff.initial_delay_ms * 2f64.powi(retry.min(64) as i32 - 1)).min(backoff.max_delay_ms);
     let jittered = doubled * (1.0 + backoff.jitter_ratio * (2.0 * fastrand::f64() - 1.0));
-    (allowed && failure.code != CONTEXT_WINDOW_EXCEEDED).then(|| jittered.max(asked).round())
+    (allowed && failure.code != CONTEXT_WINDOW_EXCEEDED && !failure.is_of_budget()).then(|| jittered.max(asked).round())
 }

@@ -12,7 +12,7 @@ use dshd_protocol::{
 use dshd_seams::{
     SessionRef,
     draft::Draft,
-    llm::{Adapter, Llm, LlmDispatch, LlmStream, Model, Reply, Request},
+    llm::{Adapter, Llm, LlmAttempt, LlmDispatch, LlmStream, Model, Reply, Request},
     runtime::Diagnose,
 };
 use parking_lot::Mutex;
@@ -81,7 +81,7 @@ impl Llm for Router {
 
     async fn stream(&self, request: Request, draft: Draft) -> Result<Reply, Failure> {
         let (router, ctx) = (self.clone(), request.session.ctx().clone());
-        let centre = |LlmStream { request, draft }| async move {
+        let dispatch = |LlmAttempt { request, draft }| async move {
             let ctx = request.session.ctx();
             let refusal = ctx.bail(&LlmDispatch(request.clone())).map_err(|fault| Failure::new("PLUGIN", fault))?;
             match refusal {
@@ -89,7 +89,10 @@ impl Llm for Router {
                 None => router.adapter(ctx, &request.prepared.header.config.provider)?.stream(&request, &draft).await,
             }
         };
-        ctx.waterfall(LlmStream { request, draft }, centre).await
+        let attempt = |LlmStream { request, draft }| {
+            request.session.ctx().clone().waterfall(LlmAttempt { request, draft }, dispatch)
+        };
+        ctx.waterfall(LlmStream { request, draft }, attempt).await
     }
 }
 

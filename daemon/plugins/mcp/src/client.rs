@@ -185,6 +185,7 @@ impl Client {
         };
         tools
             .into_iter()
+            .map(|tool| Tool { plugin: self.ctx.fiber().label().into(), ..tool })
             .filter_map(|tool| self.tools.register(session.ctx(), tool).inspect_err(complain).ok())
             .collect()
     }

@@ -78,7 +78,8 @@ impl Service {
             ctx.provide(agent)?;
         }
         if let Some((persona, prompt)) = descriptor.persona.zip(ctx.get::<dyn SystemPrompt>()) {
-            prompt.section(ctx, Part::fixed("subagent-persona", i32::MAX, persona))?;
+            let part = Part::fixed("subagent-persona", i32::MAX, persona);
+            prompt.section(ctx, Part { plugin: "subagent".into(), ..part })?;
         }
         Ok(authority::bind(ctx, descriptor.tool_filter)?)
     }
@@ -135,9 +136,10 @@ impl Subagents for Service {
         if let Some(structured) = &structured {
             structured.offer(child.ctx()).map_err(ToolError::new)?;
         }
-        if mode == SubagentMode::Continuable {
-            parent.log(&SubagentCatalog { child_id: child.id().into(), label });
-        }
+        match mode {
+            SubagentMode::Continuable => parent.log(&SubagentCatalog { child_id: child.id().into(), label }),
+            SubagentMode::OneShot => parent.log(&SubagentCall { child_id: child.id().into() }),
+        };
 
         let run = Children::put_to_work(&self.sessions, parent, &child, message, cancel)?;
         let guard = (mode == SubagentMode::OneShot).then(|| run.stop.drop_guard());

@@ -42,6 +42,7 @@ impl Structured {
             let output = accepted.map(|()| Output { ends_turn: true, ..Output::text("Received.") });
             std::future::ready(output.map_err(ToolError::invalid_args))
         });
+        let tool = Tool { plugin: "subagent".into(), ..tool };
         child.get::<dyn Tools>().ok_or("no plugin provides `tools`")?.register(child, tool.read_only())?;
         Ok(())
     }

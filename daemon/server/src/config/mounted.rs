@@ -27,9 +27,9 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{Recipe, bad, trees::Library};
 
-/// Without these rows nothing can run, or it would on the wrong machine. Any other that fails to start is only a
-/// warning, as it is upstream.
-const REQUIRED: [&str; 4] = ["agent-loop", "tools", "session-persistence-jsonl", "remote"];
+/// Without these rows nothing can run, or it would on the wrong machine or past its limits. Any other that fails to
+/// start is only a warning, as it is upstream.
+const REQUIRED: [&str; 6] = ["agent-loop", "tools", "session-persistence-jsonl", "remote", "budget", "daily-budget"];
 const OUTGROWN: &str = "sessions with different environments share these plugins, and the edit reads the environment; \
     it applies to this session from the next prompt that finds it at rest";
 

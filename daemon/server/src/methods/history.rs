@@ -18,8 +18,8 @@ use crate::{connection::Connection, session};
 const PAGE_BYTES: usize = 8 << 20;
 
 pub fn register(handlers: &mut Handlers<Connection>) {
-    handlers.on(subscribe).on(unsubscribe).on(history).on(watch).on(get).on(list).on(search).on(verify).on(repair);
-    handlers.on(attachment);
+    handlers.on(subscribe).on(unsubscribe).on(history).on(watch).on(get).on(list).on(search);
+    handlers.on(verify).on(restore).on(repair).on(attachment);
 }
 
 fn store(client: &Client) -> Result<Arc<dyn Store>> {
@@ -157,6 +157,13 @@ async fn attachment(client: Client, params: AttachmentGet) -> Result<AttachmentD
 async fn verify(client: Client, params: LogVerify) -> Result<LogReport> {
     let store = store(&client)?;
     blocking(move || session::verify(&*store, &params.session_id)).await
+}
+
+async fn restore(client: Client, params: LogRestore) -> Result<LogRestored> {
+    let (store, path) = (store(&client)?, client.opener()?.cwd.join(params.path));
+    let session_id = blocking(move || session::restore(&*store, &path)).await?;
+    client.host.watchers.tell(&session_id, Change::Created);
+    Ok(LogRestored { session_id })
 }
 
 async fn repair(client: Client, params: LogRepair) -> Result<LogRepaired> {

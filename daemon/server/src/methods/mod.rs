@@ -4,6 +4,7 @@ mod config;
 mod daemon;
 mod guests;
 mod history;
+mod ledger;
 mod models;
 mod served;
 mod session;
@@ -29,6 +30,7 @@ pub fn handlers() -> Handlers<Connection> {
     daemon::register(&mut handlers);
     guests::register(&mut handlers);
     history::register(&mut handlers);
+    ledger::register(&mut handlers);
     served::register(&mut handlers);
     models::register(&mut handlers);
     session::register(&mut handlers);

@@ -68,7 +68,7 @@ impl Caller for Acting {
     }
 
     async fn usage(&self, id: &str) -> Result<SessionUsage> {
-        call(self.client.clone(), UsageSession { session_id: id.into() }).await
+        super::ledger::session(self.client.clone(), UsageSession { session_id: id.into() }).await
     }
 
     async fn delete(&self, id: &str) -> Result<()> {

@@ -6,7 +6,10 @@ use dshd_protocol::{
     ErrorKind, Event, EventData, Header, Message, Method, Role, Source, events::*, methods::*, new_id,
     notifications::Change, peer::Handlers,
 };
-use dshd_seams::{Session, SessionRef, agent::Input, blocking, caller::Deleted, index::SessionIndex, session::Invoke};
+use dshd_seams::{
+    Session, SessionRef, agent::Input, blocking, caller::Deleted, index::SessionIndex, ledger::DailyBudget,
+    session::Invoke,
+};
 
 use super::{Client, Result};
 use crate::{
@@ -62,6 +65,12 @@ async fn in_any_session<M: Method>(client: Client, id: String, params: M) -> Res
     held.commit().await.and(result)
 }
 
+pub async fn in_stored_session<M: Method>(client: Client, id: String, params: M) -> Result<M::Result> {
+    let held = open(&client, &id).await?;
+    let result = invoke(held.session(), params).await;
+    held.commit().await.and(result)
+}
+
 async fn create(client: Client, params: SessionCreate) -> Result<SessionOpened> {
     let opener = Arc::new(client.opener()?.with(params.settings));
     let id = params.session_id.unwrap_or_else(|| format!("session-{}", new_id()));
@@ -111,6 +120,11 @@ pub async fn delete(client: Client, SessionDelete { session_id: id }: SessionDel
     client.opener()?;
     let gate = client.host.enter(&id).await?;
     gate.unload(false).await;
+    let spender = id.clone();
+    // A full disk or a broken config must not keep a user from deleting.
+    if let Err(error) = super::ledger::with(&client, move |daily: Arc<dyn DailyBudget>| daily.keep(&spender)).await {
+        tracing::debug!(session = id, "what it spent today is not kept: {error}");
+    }
     gate.remove_log().await?;
     gate.slot.feed.connections().iter().for_each(|follower| follower.unfollow(&id));
     client.host.watchers.tell(&id, Change::Deleted);

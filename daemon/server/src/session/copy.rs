@@ -1,14 +1,14 @@
-//! Work on whole logs: forking, verifying and salvaging. All of it blocks, and none of it changes the source.
+//! Work on whole logs: forking, restoring, verifying and salvaging. All of it blocks, and none of it changes the source.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fs, path::Path};
 
 use dshd_protocol::{
     Error, ErrorKind, Event, Header,
-    events::{EndReason, Replace, RequestDigest, SurfaceOp, ToolResult, TurnEnd, TurnStart},
+    events::{EndReason, FORMAT_VERSION, Replace, RequestDigest, SurfaceOp, ToolResult, TurnEnd, TurnStart},
     methods::{LogRepaired, LogReport},
     new_id,
 };
-use dshd_seams::store::{Store, StoreError, Writer};
+use dshd_seams::store::{Lines, Store, StoreError, Writer};
 
 use super::journal::Journal;
 
@@ -42,6 +42,24 @@ pub fn copy(
         }
         writer.append("", ready.1, true)
     })
+}
+
+/// Stores a file of JSON lines as the log that it is, if all of it is sound. Gives its id.
+pub fn restore(store: &dyn Store, path: &Path) -> Result<String, Error> {
+    let invalid = |why: &dyn std::fmt::Display| ErrorKind::InvalidParams.error(format!("{}: {why}", path.display()));
+    let text = fs::read_to_string(path).map_err(|error| invalid(&error))?;
+    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
+    let header = serde_json::from_str::<Header>(lines.next().unwrap_or_default()).ok();
+    let header = header.filter(|header| header.version == FORMAT_VERSION && !header.id.is_empty());
+    let header = header.ok_or_else(|| invalid(&"its first line is not the header of a log of this release"))?;
+    let lines = Lines { first_seq: 0, text: lines.flat_map(|line| [line, "\n"]).collect() };
+    let (id, mut projection) = (&header.id, dshd_seams::projection::Projection::default());
+    let checked = lines.events(id).try_for_each(|event| super::loading::apply(id, &mut projection, &event?));
+    checked.map_err(|error| match error {
+        StoreError::Damaged { problem, .. } => invalid(&problem),
+        error => error.into(),
+    })?;
+    fill(store, &header, |writer| writer.append(&lines.text, projection.next_seq, true)).map(|()| header.id.clone())
 }
 
 /// Makes a log, or none.

@@ -240,9 +240,7 @@ impl Gate {
 }
 
 pub fn apply(id: &str, projection: &mut Projection, event: &Event) -> Result<(), StoreError> {
-    let malformed =
-        |error| StoreError::damaged(id, format!("event {} ({}) is malformed: {error}", event.seq, event.kind));
-    projection.apply(event).map_err(malformed)
+    projection.apply(event).map_err(|error| StoreError::malformed(id, event, error))
 }
 
 /// Refuses a model that the tree cannot serve.

@@ -6,6 +6,6 @@ mod live;
 mod loading;
 mod turns;
 
-pub use copy::{copy, repair, verify};
+pub use copy::{copy, repair, restore, verify};
 pub use live::Live;
 pub use loading::{Gate, Held, Slot, validate};

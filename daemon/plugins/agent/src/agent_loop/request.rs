@@ -1,8 +1,8 @@
 //! A step's model call: log what the model is to see, build the request from the log, and log the answer.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use dshd_protocol::{Event, Message, Source, events::*};
+use dshd_protocol::{Event, Message, Source, ToolSchema, events::*};
 use dshd_seams::{
     SessionRef,
     agent::{AgentRequest, PreStep, RequestFailed, Step},
@@ -70,11 +70,31 @@ impl Loop {
         let model = self.llm.now().resolve(session, choice).await?;
         let Assembly { sections, contexts, tools, .. } = self.prompt.now().assemble(session, &model.config.model).await;
 
-        log_system_prompt(session, join(&sections));
+        let is_new_prompt = log_system_prompt(session, join(&sections));
         for message in messages.into_iter().chain(runtime_context(session, &contexts)) {
             session.append(Event::new(&UserMessage(message)).surface(SurfaceOp::Append));
         }
+        let has_same_tools = session.projection().request.as_ref().is_some_and(|last| last.header.tools == tools);
+        if is_new_prompt || !has_same_tools {
+            self.log_parts(session, &sections, &tools);
+        }
         Ok(log_request(session, model, tools))
+    }
+
+    fn log_parts(&self, session: &SessionRef, sections: &[Rendered], schemas: &[Arc<ToolSchema>]) {
+        let origin = |Rendered { name, text, plugin }: &Rendered| SectionOrigin {
+            name: name.clone(),
+            plugin: plugin.clone(),
+            bytes: text.len(),
+        };
+        let mut parts = RequestParts { sections: sections.iter().map(origin).collect(), ..RequestParts::default() };
+        let tools = self.tools.now();
+        for tool in schemas.iter().filter_map(|schema| tools.get(session.ctx(), &schema.name)) {
+            parts.tools.entry(tool.plugin.clone()).or_default().push(tool.schema.name.clone());
+        }
+        if session.latest().as_ref() != Some(&parts) {
+            session.log(&parts);
+        }
     }
 }
 

@@ -24,7 +24,19 @@ pub struct Endpoint<'a> {
 
 impl<'a> Endpoint<'a> {
     pub async fn new(route: &'a Route, env: &Env, workspace: &Path) -> Result<Self, Failure> {
-        let Route { vendor, config, credentials, .. } = route;
+        let (mut endpoint, needs_key) = Self::keyless(route, env)?;
+        if let Some(name) = route.key_variable() {
+            endpoint.key = route.credentials.find(env, workspace, &[name]).await?;
+        }
+        if endpoint.key.is_none() && needs_key {
+            return Err(missing_key(route.key_variable().as_slice()));
+        }
+        Ok(endpoint)
+    }
+
+    /// Also says whether it cannot do without a key.
+    pub fn keyless(route: &'a Route, env: &Env) -> Result<(Self, bool), Failure> {
+        let Route { vendor, config, .. } = route;
         let variable = |name| env.get(name).map(|url| (name, url));
         let moved = variable(BASE_URL)
             .or(config.base_url.as_deref().map(|url| ("baseURL", url)))
@@ -35,14 +47,8 @@ impl<'a> Endpoint<'a> {
                 Failure::new("INVALID_CONFIG", format!("{origin} is not a URL; it must start with http:// or https://"))
             })?;
 
-        let key = match route.key_variable() {
-            Some(name) => credentials.find(env, workspace, &[name]).await?,
-            None => None,
-        };
         let official = vendor.is_some_and(|vendor| vendor.is_at(&url));
-        if key.is_none() && (official || config.api_key_env.is_some() && origin != BASE_URL) {
-            return Err(missing_key(route.key_variable().as_slice()));
-        }
+        let needs_key = official || config.api_key_env.is_some() && origin != BASE_URL;
 
         let usual = match vendor {
             Some(_) if !route.is(&OPENAI) => Api::Messages,
@@ -51,7 +57,7 @@ impl<'a> Endpoint<'a> {
         };
         let named = Api::ALL.into_iter().find(|api| url.path().trim_end_matches('/').ends_with(api.path()));
         let api = config.api.or(named).unwrap_or(usual);
-        Ok(Self { route, api, url: complete(url, api), key })
+        Ok((Self { route, api, url: complete(url, api), key: None }, needs_key))
     }
 
     pub fn is_openai(&self) -> bool {

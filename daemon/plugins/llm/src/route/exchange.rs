@@ -51,7 +51,9 @@ pub async fn ask(
             Err(_) if patience.idle < left => break Some(late(endpoint, "nothing", patience.idle)),
             _ => break Some(late(endpoint, "no more of its answer", patience.progress)),
         };
-        draft.edit(|blocks| assembler.feed(&bytes, blocks))?;
+        let fed = draft.edit(|blocks| assembler.feed(&bytes, blocks));
+        draft.report(assembler.usage());
+        fed?;
         if assembler.has_ended() || left.is_zero() {
             break None;
         }
@@ -66,6 +68,7 @@ pub async fn ask(
         wire::NOT_A_STREAM => foreign(endpoint, &response, &failure.message),
         _ => failure,
     });
+    draft.report(assembler.usage());
     if broken.is_none() {
         drain(response);
     }

@@ -11,14 +11,16 @@ use config::{ANTHROPIC, DEEPSEEK, DeepSeekConfig, Efforts, GatewaysConfig, Model
 pub use config::{OPENAI, VENDORS};
 use dshd_kernel::{Ctx, Fault};
 use dshd_protocol::{
+    Env,
     events::{Failure, ModelChoice, ModelConfig},
     methods::{Check, Health},
 };
 use dshd_seams::{
     credentials::Credentials,
     draft::Draft,
+    history::History,
     http::Http,
-    llm::{Adapter, Clues, Llm, Model, Reply, Request, RetryPolicy},
+    llm::{Adapter, Clues, Llm, Model, Prepared, Reply, Request, RetryPolicy},
     runtime::Diagnose,
     subprocess::Withhold,
 };
@@ -115,6 +117,12 @@ impl Adapter for Route {
             state["prefix"] = prefix.into();
         }
         Ok(reply)
+    }
+
+    fn body(&self, ctx: &Ctx, env: &Env, prepared: &Prepared, history: &History) -> Result<Vec<u8>, Failure> {
+        let dialect = self.dialect(&Endpoint::keyless(self, env)?.0, &prepared.header.config);
+        let images = dialect.takes_images.then(|| ctx.get()).flatten();
+        Ok(wire::Transcript::body(&mut None, prepared, history, dialect, images).pieces.concat())
     }
 
     fn retry_policy(&self) -> RetryPolicy {

@@ -127,17 +127,17 @@ impl Answer {
             "/input_tokens_details/cached_tokens",
             "/prompt_cache_hit_tokens",
         ]);
+        let written = first(&["/prompt_tokens_details/cache_write_tokens", "/input_tokens_details/cache_write_tokens"]);
+        let less = |all: u64, parts: [Option<u64>; 2]| parts.into_iter().flatten().fold(all, u64::saturating_sub);
         let input = match first(&["/prompt_tokens"]) {
-            Some(all) => {
-                Some(all.saturating_sub(within.or(beside.0).unwrap_or(0)).saturating_sub(beside.1.unwrap_or(0)))
-            }
-            None => first(&["/input_tokens"]).map(|input| input.saturating_sub(within.unwrap_or(0))),
+            Some(all) => Some(less(all, [within.or(beside.0), written.or(beside.1)])),
+            None => first(&["/input_tokens"]).map(|input| less(input, [within, written])),
         };
         let mut usage = Usage {
             input_tokens: input.unwrap_or(old.input_tokens),
             output_tokens: first(&["/output_tokens", "/completion_tokens"]).unwrap_or(old.output_tokens),
             cache_read_tokens: within.or(beside.0).or(old.cache_read_tokens),
-            cache_write_tokens: beside.1.or(old.cache_write_tokens),
+            cache_write_tokens: written.or(beside.1).or(old.cache_write_tokens),
             ..old
         };
         let cached = [usage.cache_read_tokens, usage.cache_write_tokens].into_iter().flatten();
@@ -147,7 +147,7 @@ impl Answer {
 
     /// Judges an answer that has all arrived.
     pub fn finish(&mut self) -> Result<Reply, Failure> {
-        let stop = self.stop.take().unwrap_or_default().to_ascii_lowercase();
+        let stop = self.stop.as_deref().unwrap_or_default().to_ascii_lowercase();
         let stopped = |code, why| Err(Failure::new(code, format!("the provider {why} (its stop reason is {stop:?})")));
         let mut truncated = match stop.as_str() {
             "length" | "max_tokens" | "max_output_tokens" | "model_length" | "model_context_window_exceeded" => true,
@@ -186,9 +186,12 @@ impl Answer {
             }
         }
         let replay_state = self.kept.iter().any(|kept| !kept.is_empty()).then(|| json!({ "blocks": self.kept }));
-        // No request is empty, so a server that counts no input counts nothing.
-        let usage = self.usage.filter(|usage| usage.total_tokens > usage.output_tokens);
-        Ok(Reply { truncated, usage, replay_state })
+        Ok(Reply { truncated, usage: self.reported(), replay_state })
+    }
+
+    /// No request is empty, so a server that counts no input counts nothing.
+    pub fn reported(&self) -> Option<Usage> {
+        self.usage.filter(|usage| usage.total_tokens > usage.output_tokens)
     }
 
     /// Only from the end, since live clients know the blocks by their positions.

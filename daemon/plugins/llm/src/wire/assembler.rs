@@ -3,7 +3,7 @@
 //! It reads server-sent events more leniently than their standard does, as gateways need: an event counts as soon as its
 //! JSON is whole, with or without the blank line after it, and a body that is one JSON document counts as one event.
 
-use dshd_protocol::{Block, events::Failure};
+use dshd_protocol::{Block, Usage, events::Failure};
 use dshd_seams::llm::Reply;
 use serde::de::IgnoredAny;
 
@@ -68,6 +68,11 @@ impl Assembler {
         self.answer.stop.is_some() || self.answer.ended
     }
 
+    /// What has been reported so far. Until the answer is whole, its count of the output may fall short.
+    pub fn usage(&self) -> Option<Usage> {
+        self.answer.reported().map(|usage| Usage { estimated: !self.is_whole(), ..usage })
+    }
+
     pub fn has_ended(&self) -> bool {
         self.answer.ended
     }
@@ -77,7 +82,7 @@ impl Assembler {
     }
 
     /// Ends the answer where the body did.
-    pub fn finish(mut self, blocks: &mut Vec<Block>) -> Result<Reply, Failure> {
+    pub fn finish(&mut self, blocks: &mut Vec<Block>) -> Result<Reply, Failure> {
         self.on(blocks, Self::conclude)
     }
 

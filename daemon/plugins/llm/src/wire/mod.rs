@@ -14,7 +14,7 @@ pub use assembler::{Assembler, NOT_A_STREAM};
 pub use failure::failure;
 use schemars::JsonSchema;
 use serde::Deserialize;
-pub use transcript::{Body, encode};
+pub use transcript::{Body, Transcript, encode};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum Api {

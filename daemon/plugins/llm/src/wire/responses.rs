@@ -153,7 +153,10 @@ impl Decoder for Stream {
             self.items[item].at
         };
         match name.strip_prefix("response.").unwrap_or(&name) {
-            "error" | "failed" => return Err(Problem::Reported),
+            "error" | "failed" => {
+                answer.count(&value(event.response)["usage"]);
+                return Err(Problem::Reported);
+            }
             _ if filled(event.error).is_some() => return Err(Problem::Reported),
             "output_text.delta" | "refusal.delta" => {
                 let at = block(Kind::Text);

@@ -86,9 +86,9 @@ fn present(tools: &dyn Tools, mut assembly: Assembly) -> Assembly {
         assembly.tools.retain(|tool| tool.name != NAME);
     } else {
         let others = assembly.tools.extract_if(.., |tool| tool.name != NAME).collect();
-        assembly
-            .sections
-            .push(Rendered { name: "code-mode".into(), text: sdk::section(tools, &assembly.session, others) });
+        let plugin = tools.get(assembly.session.ctx(), NAME).map(|own| own.plugin.clone()).unwrap_or_default();
+        let text = sdk::section(tools, &assembly.session, others);
+        assembly.sections.push(Rendered { name: "code-mode".into(), text, plugin });
     }
     assembly
 }

@@ -5,6 +5,7 @@ mod approvals;
 mod attach;
 mod attachments;
 mod bash;
+mod batch;
 mod browser;
 mod budgets;
 mod client_plugins;

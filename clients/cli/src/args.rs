@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use dshd_protocol::{Env, paths};
 
-use crate::{daemon, headless, inspect, launcher::Launcher, plugin, sessions, terminal};
+use crate::{batch, daemon, headless, inspect, launcher::Launcher, plugin, sessions, terminal};
 
 /// The commands that are profiles too, each with the bundle by which a user's own profile asks for it.
 const APPS: [(&str, &str); 4] = [
@@ -49,6 +49,8 @@ pub enum Command {
     },
     /// Run one task and print the answer
     Headless(headless::Args),
+    /// Run a file of tasks side by side, each in its own workspace
+    Batch(batch::Args),
     /// Serve the protocol on stdio, as upstream's SDK expects
     Sdk,
     /// Serve an editor over the Agent Client Protocol
@@ -92,7 +94,7 @@ impl Command {
     pub fn is_local(&self) -> bool {
         match self {
             Self::Plugin(command) => !matches!(command, plugin::Command::List { .. }),
-            command => matches!(command, Self::Daemon(_) | Self::Sandbox { .. }),
+            command => matches!(command, Self::Batch(_) | Self::Daemon(_) | Self::Sandbox { .. }),
         }
     }
 }

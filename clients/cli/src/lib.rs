@@ -1,6 +1,7 @@
 //! The `dsh` command. Every part of it is a client of the protocol.
 
 mod args;
+mod batch;
 mod daemon;
 mod headless;
 mod inspect;
@@ -73,6 +74,7 @@ fn run(Args { terminal, launcher, dump, command }: Args) -> Result<ExitCode> {
         match command {
             _ if dump.is_asked() => inspect::dump(&launcher, &dump).await,
             Some(Command::Headless(args)) => headless::run(&launcher, args).await,
+            Some(Command::Batch(args)) => batch::run(&launcher, args).await,
             Some(Command::Daemon(command)) => daemon::run(command).await,
             Some(Command::Sessions(args)) => sessions::run(&launcher, args).await,
             Some(Command::Log(args)) => sessions::log::run(&launcher, args).await,

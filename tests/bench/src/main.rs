@@ -3,6 +3,7 @@
 mod agents;
 mod commands;
 mod history;
+mod ledger;
 #[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../../e2e/support/model.rs"]
 mod model;
@@ -56,6 +57,10 @@ enum Group {
     Terminal,
     /// Steps on a worker: their time, and their round trips
     Remote,
+    /// `dsh batch` with thousands of tasks
+    Batch,
+    /// `dsh usage` and the daily budget over 10,000 sessions
+    Usage,
     /// Sessions opened, run and closed for a long time
     Soak,
     /// For packaging/order-startup
@@ -88,6 +93,8 @@ fn main() {
             Group::Terminal => terminal::run(),
             Group::Remote => remote::run(),
             Group::SlowLink => unreachable!("it runs alone"),
+            Group::Batch => ledger::batch(),
+            Group::Usage => ledger::usage(),
             Group::Soak => soak::run(Duration::from_secs(args.minutes * 60)),
         }
     }

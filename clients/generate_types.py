@@ -145,6 +145,8 @@ class Python(Language):
         return f"{self.comment(doc)}{name} = _t.TypedDict({name!r}, {{\n{members}}})"
 
     def module(self, methods: list[tuple[str, str, str]]) -> Iterator[str]:
+        # mypy gives up looking for overlap among this many overloads. Each has a method name of its own.
+        yield '# mypy: disable-error-code="performance-limit"'
         yield f'"""{NOTICE}"""\n\nimport typing as _t\n'
         yield from self.declarations
         for caller, keyword in ("Caller", "def"), ("AsyncCaller", "async def"):

@@ -8,6 +8,11 @@
         - {id: session-persistence-jsonl, name: session-persistence-jsonl}
         - {id: http, name: http}
         - {id: session-index, name: session-index}
+        - {id: checkpoint-store, name: checkpoint-store}
+        - {id: session-rewind, name: session-rewind}
+        - {id: session-replay, name: session-replay}
+        - {id: session-compare, name: session-compare}
+        - {id: session-archive, name: session-archive}
 
     # The agent.
     - {id: tools, name: tools}
@@ -45,6 +50,7 @@
     - {id: tool-fs-search, name: tool-fs-search}
     - {id: working-directory, name: working-directory}
     - {id: agent-instructions, name: agent-instructions}
+    - {id: checkpoints, name: checkpoints}
 
     # Subagents, workflows and code mode.
     - {id: subagent, name: subagent}

@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         dshd_planning::plugins,
         dshd_processes::plugins,
         dshd_remote::plugins,
+        dshd_rewind::plugins,
         dshd_script::plugins,
         dshd_subagents::plugins,
         dshd_telemetry::plugins,

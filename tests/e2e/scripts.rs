@@ -251,9 +251,11 @@ fn a_cancel_reaches_the_signal_and_does_not_wait_for_a_tool_that_ignores_it() {
          tool('deaf', () => new Promise(() => {}))",
     );
     for (name, result) in [("polite", "so far"), ("deaf", "Error: it was cancelled")] {
-        let model = Model::new(replies![run(name)]);
+        // A turn's first call waits for a checkpoint, and would be cancelled before it starts.
+        let model = Model::new(replies![bash("true"), run(name)]);
         let mut runtime = world.runtime(&model);
         runtime.prompt(name, "Go.");
+        runtime.until_event("tool/result");
         runtime.until_event("tool/call");
         runtime.call("session/cancel", json!({"sessionId": name}));
         let seen = runtime.until_idle(name);

@@ -57,7 +57,7 @@ pub enum Command {
     Acp,
     /// Serve the web client, and open it in a browser
     Web(dshd_browser::Args),
-    /// List, read, search, export, fork, rename or delete sessions
+    /// List, read, search, export, import, fork, rename or delete sessions
     Sessions(sessions::Args),
     /// Print, follow, verify or repair the log of a session, or print one of its requests
     Log(sessions::log::Args),
@@ -65,6 +65,8 @@ pub enum Command {
     Usage(sessions::usage::Args),
     /// Show the budgets, or set a session's
     Budget(sessions::usage::BudgetArgs),
+    #[command(flatten)]
+    Past(crate::past::Command),
     /// Start, stop or look at the shared daemon
     #[command(subcommand)]
     Daemon(daemon::Command),

@@ -10,7 +10,7 @@ use dshd_protocol::{
     methods::{Capabilities, Initialize, Program, Settings},
 };
 
-#[derive(Default, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Session options")]
 pub struct Launcher {
     /// The profile whose plugins to run

@@ -6,6 +6,7 @@ mod daemon;
 mod headless;
 mod inspect;
 mod launcher;
+mod past;
 mod plugin;
 mod sessions;
 mod terminal;
@@ -80,6 +81,7 @@ fn run(Args { terminal, launcher, dump, command }: Args) -> Result<ExitCode> {
             Some(Command::Log(args)) => sessions::log::run(&launcher, args).await,
             Some(Command::Usage(args)) => sessions::usage::run(&launcher, args).await,
             Some(Command::Budget(args)) => sessions::usage::budget(&launcher, args).await,
+            Some(Command::Past(command)) => past::run(&launcher, command).await,
             Some(Command::Plugin(command)) => plugin::run(&launcher, command).await,
             Some(Command::Acp) => {
                 dshd_acp::serve(

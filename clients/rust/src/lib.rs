@@ -18,6 +18,7 @@
 //! ```
 
 pub mod daemon;
+pub mod past;
 pub mod remote;
 mod text;
 

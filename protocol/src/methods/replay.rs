@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{FileChange, SkippedFile, Spent};
-use crate::events::EndReason;
+use crate::events::{EndReason, ModelChoice};
 
 words! {
     pub enum DivergenceKind {
@@ -96,13 +96,15 @@ wire! {
         pub keep: bool,
     }
 
-    /// Layers on top of the session's tree.
+    /// Layers on top of the session's tree, and parts of the model to override.
     #[derive(Default)]
     pub struct Variant {
         #[serde(default)]
         pub patch_files: Vec<String>,
         #[serde(default)]
         pub patch: Vec<Value>,
+        #[serde(flatten)]
+        pub model: ModelChoice,
     }
 
     pub struct Compared {

@@ -49,7 +49,7 @@ wire! {
         pub no_checkpoint: Option<String>,
     }
 
-    /// What a session's tools and commands changed, in the turns that have ended.
+    /// What a session's tools and commands changed.
     #[derive(Default)]
     pub struct SessionDiff {
         pub session_id: String,

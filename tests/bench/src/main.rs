@@ -1,6 +1,7 @@
 //! Measures dshd from outside. The model answers at once, so every figure is the runtime's own cost.
 
 mod agents;
+mod checkpoints;
 mod commands;
 mod history;
 mod ledger;
@@ -41,6 +42,8 @@ enum Group {
     Race,
     /// A step with each file tool, beside upstream; search in a large tree, beside rg
     Tools,
+    /// Checkpoints, a diff and a rewind of a repository of 100,000 files
+    Checkpoints,
     /// A step's cost as the history grows; replaying a long log
     History,
     /// Thousands of sessions: idle, running, listed and searched
@@ -83,6 +86,7 @@ fn main() {
         match group {
             Group::Race => race::run(),
             Group::Tools => tools::run(),
+            Group::Checkpoints => checkpoints::run(),
             Group::History => history::run(),
             Group::Scale => scale::run(),
             Group::Streams => streams::run(),

@@ -22,7 +22,7 @@ pub fn run() {
 }
 
 /// Every file has one line that no other has.
-fn plant(ws: &Path, files: usize, bytes: usize) {
+pub fn plant(ws: &Path, files: usize, bytes: usize) {
     for file in 0..files {
         let directory = ws.join(format!("src/m{}/n{}", file / 1000, file / 50));
         fs::create_dir_all(&directory).unwrap();
@@ -77,6 +77,8 @@ fn large_tree(ours: &Contender, files: usize) {
     let scratch = Scratch::new();
     plant(&scratch.ws, files, 1000);
     nix::unistd::sync();
+    // The first checkpoint would share the cores with every search; it has its own figure.
+    crate::checkpoints::warm(&scratch);
     let stepper = Stepper::new(2 * RUNS, |step| if step < RUNS { grep(step) } else { glob(step) });
     ours.launch(&scratch, &stepper.model.url).run();
     for (at, (name, args)) in

@@ -8,7 +8,7 @@ pub mod usage;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
-use dshd_client::{Client, age, printable};
+use dshd_client::{Client, age, past, printable};
 use dshd_protocol::{ErrorKind, methods::*, notifications::Status};
 use serde::Serialize;
 use serde_json::json;
@@ -57,7 +57,12 @@ enum Command {
         session: String,
         #[arg(long, value_enum, ignore_case = true, default_value = "jsonl", conflicts_with = "json")]
         format: Format,
+        /// Write it with its checkpoints to this new file, for `import` and `dsh replay`
+        #[arg(long, value_name = "FILE", conflicts_with = "format")]
+        archive: Option<String>,
     },
+    /// Read an exported file into a new session of this directory, and print its id
+    Import { file: String },
     /// Copy a session into a new one, and print its id
     Fork {
         session: String,
@@ -113,10 +118,19 @@ async fn execute(client: &Client, command: Command, json: bool) -> Result<()> {
                 report(json, found, format!("{}  #{}  {}", found.session_id, found.seq, found.snippet))
             })
         }
-        Command::Export { session, format: Format::Jsonl } => {
+        Command::Export { session, archive: Some(path), .. } => {
+            let exported = client.call(&SessionExport { session_id: resolve(client, &session).await?, path }).await?;
+            crate::past::show(json, &exported, past::exported(&exported))
+        }
+        Command::Import { file } => {
+            let imported = client.call(&SessionImport { path: file }).await?;
+            warn(&imported.warnings);
+            report(json, &imported, &imported.session_id)
+        }
+        Command::Export { session, format: Format::Jsonl, .. } => {
             log::cat(client, &resolve(client, &session).await?, true).await
         }
-        Command::Export { session, format: Format::Markdown } => {
+        Command::Export { session, format: Format::Markdown, .. } => {
             transcript::markdown(client, &resolve(client, &session).await?).await
         }
         Command::Fork { session, through } => {

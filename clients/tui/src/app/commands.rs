@@ -11,17 +11,23 @@ use crate::{
 };
 
 /// Name, what may follow it, and what it does. A command of the daemon with the same name wins.
-const OWN: [(&str, &str, &str); 10] = [
+const OWN: [(&str, &str, &str); 16] = [
+    ("compare", "PATCH [PATCH]", "Run the last turn again under two plugin trees"),
+    ("diff", "[TURN]", "Show what this session changed"),
     ("effort", "LEVEL", "Set how hard the model thinks: off, low, high or max"),
+    ("export", "FILE", "Write this session and its checkpoints to a file"),
     ("fork", "", "Go on in a copy of this session"),
     ("help", "", "List commands and keys"),
+    ("import", "FILE", "Open an exported session"),
     ("login", "", "Set up a key or a local server"),
     ("model", "[PROVIDER] MODEL", "Change the model"),
     ("new", "", "Start a new session"),
     ("permissions", "[PRESET]", "Change what the agent may do without asking"),
     ("quit", "", "Leave; a running turn goes on"),
     ("rename", "TITLE", "Give this session a title"),
+    ("replay", "", "Run the recorded answers again in a scratch copy"),
     ("resume", "", "Pick another session"),
+    ("rewind", "[TURN|undo]", "Take back turns: the files, the conversation, or both"),
 ];
 
 const KEYS: [(&str, &str); 9] = [
@@ -91,6 +97,7 @@ impl App {
             ("new", []) => self.create(),
             ("resume", []) => self.pick(ModelChoice::default(), None),
             ("quit" | "exit", []) => self.request = Some(Request::Quit),
+            _ if self.past_command(&name, rest) => {}
             _ => {
                 self.complain(match OWN.iter().find(|(own, ..)| *own == name) {
                     Some((_, hint, _)) => format!("Usage: /{name} {hint}"),

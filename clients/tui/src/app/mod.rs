@@ -4,6 +4,7 @@ mod asks;
 mod commands;
 mod completion;
 mod input;
+mod past;
 mod session;
 mod setup;
 mod view;

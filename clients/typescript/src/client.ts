@@ -82,6 +82,11 @@ export class Client {
     return Session.open(this.#hub, sessionId, byName(tools));
   }
 
+  /** Reads an exported file into a new session of this client's workspace. */
+  async importSession(path: string, options: { tools?: Tool[] } = {}): Promise<Session> {
+    return this.resume((await this.call("session/import", { path })).sessionId, options);
+  }
+
   /** Watches any session without loading it. */
   events(sessionId: string, options: EventOptions = {}): Promise<Stream> {
     const hub = this.#hub;

@@ -5,12 +5,15 @@ import { ignoreRefusal, retrying } from "./errors.js";
 import { detached, type Driven, type Hub } from "./hub.js";
 import type { Call, Link } from "./link.js";
 import type { Answer, Block, Budgets, Delivery, Limits, LogRequest, SentRequest, SessionUsage } from "./protocol.js";
+import type * as protocol from "./protocol.js";
 import { type Result, Run } from "./run.js";
 import { type EventOptions, type Reach, Stream } from "./stream.js";
 import type { Tool } from "./tools.js";
 
 /** An image's `data` is base64. */
 export type Prompt = string | ({ type: "text"; text: string } | { type: "image"; data: string; mimeType: string })[];
+
+type Options<Params> = Partial<Omit<Params, "sessionId">>;
 
 export class Session {
   readonly #hub: Hub;
@@ -101,6 +104,43 @@ export class Session {
   /** Replaces the limits of this session with its subagents. Without any, those of the config hold again. */
   async setBudget(limits?: Limits): Promise<void> {
     await this.#call("budget/set", { sessionId: this.id, limits });
+  }
+
+  /** The points to go back to. */
+  async turns(): Promise<protocol.TurnInfo[]> {
+    return (await this.#call("session/turns", { sessionId: this.id })).turns;
+  }
+
+  /** What this session changed in its workspace. */
+  diff(options: Options<protocol.SessionDiff> = {}): Promise<protocol.Diff> {
+    return this.#call("session/diff", { ...options, sessionId: this.id });
+  }
+
+  /** Goes back to before a turn, or the last. Without `apply` it is a preview. Resume the result's `sessionId`. */
+  rewind(options: Options<protocol.SessionRewind> = {}): Promise<protocol.Rewound> {
+    return this.#call("session/rewind", { ...options, sessionId: this.id });
+  }
+
+  undoRewind(options: Options<protocol.SessionRewindUndo> = {}): Promise<protocol.Rewound> {
+    return this.#call("session/rewind/undo", { ...options, sessionId: this.id });
+  }
+
+  /** Runs the recorded answers against real tools in a scratch copy, up to the first `divergence`. */
+  replay(options: Options<protocol.SessionReplay> = {}): Promise<protocol.Replayed> {
+    return this.#call("session/replay", { ...options, sessionId: this.id });
+  }
+
+  /** Runs one turn under two plugin trees, each in its own copy of the workspace. */
+  compare(
+    variants: [protocol.Variant, protocol.Variant],
+    options: Options<Omit<protocol.SessionCompare, "variants">> = {},
+  ): Promise<protocol.Compared> {
+    return this.#call("session/compare", { ...options, variants, sessionId: this.id });
+  }
+
+  /** Writes this session and its checkpoints to a new file. A relative path starts in the client's `cwd`. */
+  export(path: string): Promise<protocol.Exported> {
+    return this.#call("session/export", { sessionId: this.id, path });
   }
 
   /** Answers an `approval/asked`. */

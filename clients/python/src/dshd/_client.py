@@ -131,6 +131,11 @@ class AsyncClient:
             await earlier.detach()
         return await self._adopt({"sessionId": session_id}, named)
 
+    async def import_session(self, path: str | os.PathLike[str], *, tools: Tools = ()) -> AsyncSession:
+        """Reads an exported file into a new session of this client's workspace."""
+        named = _by_name(tools)
+        return await self._adopt(await self._call("session/import", {"path": os.path.abspath(path)}), named)
+
     async def events(self, session_id: str, *, after: int | None = -1, follow: bool = True) -> AsyncStream:
         """Watches any session without loading it.
 

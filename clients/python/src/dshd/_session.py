@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -83,6 +84,42 @@ class AsyncSession:
     async def set_budget(self, limits: protocol.Limits | None) -> None:
         """Replaces the limits of this session with its subagents. `None` goes back to those of the config."""
         await self._call("budget/set", limits=limits)
+
+    async def turns(self) -> list[protocol.TurnInfo]:
+        """The points to go back to."""
+        return cast("protocol.Turns", await self._call("session/turns"))["turns"]
+
+    async def diff(self, *, first: int | None = None, last: int | None = None) -> protocol.Diff:
+        """What this session changed in its workspace, in these turns or in all."""
+        return cast("protocol.Diff", await self._call("session/diff", fromTurn=first, throughTurn=last))
+
+    async def rewind(
+        self, turn: int | None = None, *, scope: protocol.RewindScope = "both", apply: bool = False, force: bool = False
+    ) -> protocol.Rewound:
+        """Goes back to before a turn, or the last. Without `apply` it is a preview. Resume the result's `sessionId`."""
+        rewound = await self._call("session/rewind", turn=turn, scope=scope, apply=apply, force=force)
+        return cast("protocol.Rewound", rewound)
+
+    async def undo_rewind(self, *, apply: bool = False, force: bool = False) -> protocol.Rewound:
+        return cast("protocol.Rewound", await self._call("session/rewind/undo", apply=apply, force=force))
+
+    async def replay(
+        self, *, ignore: Sequence[str] = (), run_tools: Sequence[str] = (), keep: bool = False
+    ) -> protocol.Replayed:
+        """Runs the recorded answers against real tools in a scratch copy, up to the first `divergence`."""
+        replayed = await self._call("session/replay", ignore=ignore, runTools=run_tools, keep=keep)
+        return cast("protocol.Replayed", replayed)
+
+    async def compare(
+        self, *variants: protocol.Variant, turn: int | None = None, prompt: str | None = None, keep: bool = False
+    ) -> protocol.Compared:
+        """Runs one turn under two plugin trees, each in its own copy of the workspace."""
+        compared = await self._call("session/compare", variants=variants, turn=turn, prompt=prompt, keep=keep)
+        return cast("protocol.Compared", compared)
+
+    async def export(self, path: str | os.PathLike[str]) -> protocol.Exported:
+        """Writes this session and its checkpoints to a new file."""
+        return cast("protocol.Exported", await self._call("session/export", path=os.path.abspath(path)))
 
     async def approve(self, approval_id: str, decision: Decision) -> None:
         """Answers an `approval/asked`. `True` allows it once."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from ._answers import Decision
@@ -73,6 +74,9 @@ class Client:
 
     def resume(self, session_id: str, *, tools: Tools = ()) -> Session:
         return Session(self, self._wait(self._client.resume(session_id, tools=tools)))
+
+    def import_session(self, path: str | os.PathLike[str], *, tools: Tools = ()) -> Session:
+        return Session(self, self._wait(self._client.import_session(path, tools=tools)))
 
     def events(self, session_id: str, *, after: int | None = -1, follow: bool = True) -> Stream:
         return Stream(self, self._wait(self._client.events(session_id, after=after, follow=follow)))
@@ -145,6 +149,33 @@ class Session:
 
     def set_budget(self, limits: protocol.Limits | None) -> None:
         self._wait(self._session.set_budget(limits))
+
+    def turns(self) -> list[protocol.TurnInfo]:
+        return self._wait(self._session.turns())
+
+    def diff(self, *, first: int | None = None, last: int | None = None) -> protocol.Diff:
+        return self._wait(self._session.diff(first=first, last=last))
+
+    def rewind(
+        self, turn: int | None = None, *, scope: protocol.RewindScope = "both", apply: bool = False, force: bool = False
+    ) -> protocol.Rewound:
+        return self._wait(self._session.rewind(turn, scope=scope, apply=apply, force=force))
+
+    def undo_rewind(self, *, apply: bool = False, force: bool = False) -> protocol.Rewound:
+        return self._wait(self._session.undo_rewind(apply=apply, force=force))
+
+    def replay(
+        self, *, ignore: Sequence[str] = (), run_tools: Sequence[str] = (), keep: bool = False
+    ) -> protocol.Replayed:
+        return self._wait(self._session.replay(ignore=ignore, run_tools=run_tools, keep=keep))
+
+    def compare(
+        self, *variants: protocol.Variant, turn: int | None = None, prompt: str | None = None, keep: bool = False
+    ) -> protocol.Compared:
+        return self._wait(self._session.compare(*variants, turn=turn, prompt=prompt, keep=keep))
+
+    def export(self, path: str | os.PathLike[str]) -> protocol.Exported:
+        return self._wait(self._session.export(path))
 
     def approve(self, approval_id: str, decision: Decision) -> None:
         self._wait(self._session.approve(approval_id, decision))

@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use dshd_protocol::{Env, events::ModelChoice, paths};
 use dshd_seams::runtime::Runtime;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::unix::pipe,
@@ -113,9 +112,7 @@ fn prepare(env: &Env, is_private: bool) -> Result<()> {
     }
 
     crate::memory::tune();
-    // Each running session holds a few descriptors.
-    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?)
+    Ok(())
 }
 
 async fn run(args: Args, env: Arc<Env>, inherited: Option<Inherited>, builtins: Builtins) -> Result<ExitCode> {

@@ -51,7 +51,10 @@ impl Drop for Cleanup {
 pub fn launcher_main() -> Cleanup {
     let mut args = std::env::args_os().skip(1);
     if args.next().is_none_or(|first| first != FLAG) {
-        let _ = getrlimit(Resource::RLIMIT_NOFILE).map(|(soft, _)| FIRST_DESCRIPTOR_LIMIT.set(soft));
+        // Each running session holds a few descriptors, in a daemon and in a worker alike.
+        if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = (FIRST_DESCRIPTOR_LIMIT.set(soft), setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+        }
         return Cleanup(());
     }
     let limit = args.next().and_then(|limit| limit.to_str()?.parse().ok());

@@ -66,6 +66,23 @@ fn a_task_runs_in_the_far_directory_with_the_far_environment_and_our_flags() {
 }
 
 #[test]
+fn usage_diff_and_rewind_are_about_the_far_machine_and_a_batch_is_refused() {
+    let pair = Pair::new(Model::new(replies![bash("echo new > a")]));
+    let ours = [&pair.near, &pair.far].map(|world| world.put("a", "old\n"))[0].clone();
+    let started = pair.dsh(&["headless", "--json", "Go on."]).json_lines().remove(0);
+    let id = started["sessionId"].as_str().unwrap();
+    assert_contains(pair.dsh(&["usage", "--by", "model"]).ok(), "deepseek-flash");
+    assert_contains(pair.dsh(&["diff", id]).ok(), "-old\n+new\n");
+    pair.near.put(&ours, "new\n");
+    pair.dsh(&["rewind", id, "--files", "--apply"]).ok();
+    assert_eq!([pair.far.read("a"), pair.near.read(ours)], ["old\n", "new\n"]);
+
+    pair.near.put("tasks.jsonl", r#"{"id": "a", "prompt": "Go on."}"#);
+    assert_contains(pair.dsh(&["batch", "tasks.jsonl"]).stderr, "run it in `ssh far`");
+    assert!(pair.unused.requests().is_empty());
+}
+
+#[test]
 fn an_sdk_gets_there_by_the_variable_and_its_environment_stays_here() {
     for command in ["connect", "sdk"] {
         let pair = Pair::new(Model::new(replies![bash(WHERE), bash(WHERE)]));

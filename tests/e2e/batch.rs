@@ -161,6 +161,9 @@ fn a_signal_stops_the_run_and_its_task_goes_on_from_mid_turn() {
         run.signal(signal);
         assert_eq!((run.wait().code(), finished(&world)), (Some(code), 0));
 
+        fs::rename(world.ws.join("tasks.out"), world.ws.join("moved")).unwrap();
+        assert_contains(batch(&world, &model, &["-j1", "-o", "moved"]).stderr, "t0, which has moved or gone");
+        fs::rename(world.ws.join("moved"), world.ws.join("tasks.out")).unwrap();
         batch(&world, &model, &["-j1"]).ok();
         assert_each_once(&results(&world, RESULTS), 2);
         assert_eq!(world.read(&marks), "one\ntwo\n");
@@ -187,6 +190,8 @@ fn a_torn_last_result_is_made_again_from_the_log_and_other_damage_is_named() {
     world.put(RESULTS, format!("{{\n{whole}"));
     assert_contains(batch(&world, &model, &[]).stderr, "results.jsonl:1: this is no result");
     assert_contains(batch(&world, &model, &["-o", "."]).stderr, "holds other files");
+    world.put("tasks.out/shard-0-of-1/results.jsonl", "");
+    assert_contains(batch(&world, &model, &["--merge"]).stderr, "holds a run of its own");
 }
 
 #[test]
@@ -342,8 +347,8 @@ fn the_manifests_fit_the_schemas_of_kubernetes() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("packaging/kubernetes");
     let manifests = ["job.yaml", "merge.yaml", "volume.yaml"].map(|name| folder.join(name));
     let validate = |version: &str, files: &[_]| {
-        let program = counterpart("kubernetes/bin/kubernetes-validate");
-        Run::of(Command::new(program).args(["--strict", "-k", version]).args(files))
+        let program = counterpart("kubernetes/bin/python");
+        Run::of(Command::new(program).args(["-m", "kubernetes_validate", "--strict", "-k", version]).args(files))
     };
     for version in ["1.33", "1.37"] {
         assert_eq!(validate(version, &manifests).ok().matches(" passed for ").count(), 3);

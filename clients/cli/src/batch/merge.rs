@@ -12,7 +12,7 @@ use dshd_protocol::{ErrorKind, methods::LogRestore};
 
 use super::{
     Shard,
-    output::{self, LOGS, Outcome, RESULTS},
+    output::{self, LOGS, MARKER, Outcome, RESULTS},
     progress::Progress,
     tasks::Task,
 };
@@ -24,6 +24,7 @@ const MAX_NAMED: usize = 10;
 pub async fn run(launcher: &Launcher, root: &Path, tasks: &[Task], import: bool) -> Result<Progress> {
     let shards = Shard::all_in(root)?;
     ensure!(!shards.is_empty(), "{} holds no folder such as shard-0-of-4; copy the shards' into it", root.display());
+    ensure!(!root.join(MARKER).exists(), "{} holds a run of its own; gather the shards elsewhere", root.display());
     let mut found = HashMap::<String, (&str, Outcome)>::new();
     for (_, folder) in &shards {
         for outcome in output::read(&root.join(folder).join(RESULTS))?.0 {

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use dshd_client::Client;
 use dshd_protocol::{
     Block, Error, ErrorKind, Event, EventData,
@@ -66,6 +66,7 @@ struct Waiter {
 #[derive(Default)]
 struct Record {
     lines: String,
+    workspace: PathBuf,
     has_prompt: bool,
     has_background: bool,
     /// Of the last turn, unless something has come since.
@@ -170,7 +171,13 @@ impl<'a> Runner<'a> {
         // A prompt that never got its turn would run ahead of the one that takes its place.
         self.client.call(&SessionCancel { session_id: session_id.into(), keep_queued: false }).await?;
         self.client.call(&SessionConfigure { session_id: session_id.into(), model, permission: None }).await?;
-        self.read(session_id).await
+        let record = self.read(session_id).await?;
+        ensure!(
+            record.workspace == workspace && workspace.is_dir(),
+            "it began in {}, which has moved or gone; put that back, or start it anew after `dsh sessions delete {session_id}`",
+            record.workspace.display()
+        );
+        Ok(record)
     }
 
     async fn prepare(&self, task: &Task, workspace: &Path) -> Result<()> {
@@ -205,6 +212,7 @@ impl<'a> Runner<'a> {
         let visit = |page: &HistoryPage| {
             if record.lines.is_empty() {
                 record.lines = serde_json::to_string(&page.header)? + "\n";
+                record.workspace = page.header.cwd.as_str().into();
             }
             page.events.iter().try_for_each(|event| record.take(event))
         };

@@ -75,8 +75,9 @@ fn copy(path: &Path, into: &Path) -> Result {
 }
 
 fn npm(directory: &Path, arguments: &str) -> Result {
-    let ran = Command::new("npm").args(arguments.split(' ')).arg("--loglevel=error").current_dir(directory).output();
-    let ran = ran.map_err(|error| format!("npm could not be run: {error}"))?;
+    let mut npm = Command::new("npm");
+    npm.args(arguments.split(' ')).arg("--loglevel=error").env("NODE_ENV", "production").current_dir(directory);
+    let ran = npm.output().map_err(|error| format!("npm could not be run: {error}"))?;
     let complaint = String::from_utf8_lossy(&ran.stderr);
     let complaint = complaint.trim().lines().take(8).collect::<Vec<_>>().join("\n");
     if ran.status.success() { Ok(()) } else { Err(format!("`npm {arguments}` failed:\n{complaint}").into()) }

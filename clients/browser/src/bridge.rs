@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use dshd_client::daemon;
+use dshd_client::{daemon, fill_hello};
 use dshd_protocol::{Method, methods::Initialize};
 use futures_util::{SinkExt, StreamExt};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio_tungstenite::{
     WebSocketStream,
@@ -63,25 +63,9 @@ async fn carry(socket: &mut WebSocketStream<TokioIo<Upgraded>>, site: &Site) -> 
 }
 
 /// `initialize` gets what it leaves out from this process, so a page never holds the environment and its keys.
-fn line(message: &str, hello: &Initialize) -> String {
+fn line(message: &str, hello: &Map<String, Value>) -> String {
     let parsed = message.contains(Initialize::NAME).then(|| serde_json::from_str::<Value>(message).ok());
     let Some(mut parsed) = parsed.flatten() else { return message.replace('\n', "\r") + "\n" };
-    let requests = match &mut parsed {
-        Value::Array(batch) => batch.as_mut_slice(),
-        single => std::slice::from_mut(single),
-    };
-    for request in requests.iter_mut().filter(|request| request["method"] == Initialize::NAME) {
-        fill(&mut request["params"], serde_json::json!(hello));
-    }
+    fill_hello(&mut parsed, hello);
     format!("{parsed}\n")
-}
-
-fn fill(given: &mut Value, defaults: Value) {
-    match (given, defaults) {
-        (Value::Object(given), Value::Object(defaults)) => {
-            defaults.into_iter().for_each(|(name, default)| fill(given.entry(name).or_insert(Value::Null), default));
-        }
-        (given @ Value::Null, defaults) => *given = defaults,
-        _ => {}
-    }
 }

@@ -70,7 +70,7 @@ pub async fn serve(args: Args, hello: Initialize) -> Result<()> {
     if !args.no_open {
         link.open(&env);
     }
-    let site = Arc::new(Site { access, page, env, hello });
+    let site = Arc::new(Site { access, page, env, hello: serde_json::from_value(serde_json::to_value(hello)?)? });
     tokio::select! {
         () = accept(listener, site) => {}
         _ = interrupt.recv() => {}

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use dshd_protocol::{Env, VERSION, methods::Initialize};
+use dshd_client::remote::Remote;
+use dshd_protocol::{Env, VERSION};
 use http_body_util::Full;
 use hyper::{
     Method, Request, Response, StatusCode,
@@ -10,7 +11,7 @@ use hyper::{
     header::*,
     http::{Result, response::Builder},
 };
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
 use crate::{
@@ -28,7 +29,8 @@ pub struct Site {
     pub access: Access,
     pub page: Page,
     pub env: Env,
-    pub hello: Initialize,
+    /// The params of `initialize`.
+    pub hello: Map<String, Value>,
 }
 
 impl Site {
@@ -64,8 +66,10 @@ impl Site {
     }
 
     fn about(&self) -> Answer {
-        let (profile, cwd) = (&self.hello.profile, &self.hello.defaults.cwd);
-        let about = json!({"version": VERSION, "profile": profile, "cwd": cwd, "home": self.env.get("HOME")});
+        // This machine's paths mean nothing to the daemon of another.
+        let is_here = Remote::of(&self.env).is_none();
+        let (cwd, home) = (self.hello.get("cwd").filter(|_| is_here), self.env.get("HOME").filter(|_| is_here));
+        let about = json!({"version": VERSION, "profile": self.hello.get("profile"), "cwd": cwd, "home": home});
         head(StatusCode::OK, "application/json", "no-store").body(about.to_string().into())
     }
 

@@ -18,6 +18,7 @@
 //! ```
 
 pub mod daemon;
+mod hello;
 pub mod past;
 pub mod remote;
 mod text;
@@ -29,6 +30,7 @@ use dshd_protocol::{
     Env, Error, ErrorKind,
     peer::{Handlers, Peer},
 };
+pub use hello::fill_hello;
 pub use text::{age, code_block, printable};
 use tokio::{
     io::{AsyncRead, AsyncWrite},

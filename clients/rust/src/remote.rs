@@ -58,8 +58,9 @@ impl Remote {
         };
         let (ours, theirs) = UnixStream::pair().map_err(|error| failed(&error))?;
         let (requests, mut answers) = ours.into_split();
-        let bridge =
-            Bridge { here: std::env::current_dir().unwrap_or_default().into(), there, defaults: self.defaults };
+        let mut defaults = self.defaults;
+        defaults.entry("cwd").or_insert(there.as_str().into());
+        let bridge = Bridge { here: std::env::current_dir().unwrap_or_default().into(), there, defaults };
         tokio::spawn(async move {
             let _ssh = ssh;
             let forward = tokio::spawn(async move { bridge.forward(requests, stdin).await });
@@ -117,6 +118,7 @@ impl Bridge {
             // What is no JSON may hold an environment all the same, so the daemon gets only cause to complain.
             let sent = match serde_json::from_slice(&line) {
                 Ok(mut frame) => {
+                    crate::fill_hello(&mut frame, &self.defaults);
                     self.translate(&mut frame);
                     format!("{frame}\n")
                 }
@@ -134,17 +136,7 @@ impl Bridge {
         if let Some(batch) = frame.as_array_mut() {
             return batch.iter_mut().for_each(|frame| self.translate(frame));
         }
-        let is_hello = frame["method"] == "initialize";
-        if is_hello && frame["params"].is_null() {
-            frame["params"] = Map::new().into();
-        }
         let Some(params) = frame.get_mut("params").and_then(Value::as_object_mut) else { return };
-        if is_hello {
-            for (name, value) in &self.defaults {
-                params.entry(name).or_insert(value.clone());
-            }
-            params.entry("cwd").or_insert(self.there.as_str().into());
-        }
         if let Some(cwd) = params.get_mut("cwd").filter(|cwd| cwd.as_str().is_some_and(|cwd| self.is_here(cwd))) {
             *cwd = self.there.as_str().into();
         }

@@ -1,5 +1,6 @@
+import { dirname } from "node:path";
 import type { Page, WebSocketRoute } from "@playwright/test";
-import { answers, bash, box, expect, KEY, say, test, turn } from "./world";
+import { answers, bash, box, DSH, expect, KEY, say, test, turn } from "./world";
 
 /** Stands between the page and its server. */
 async function lineOf(page: Page) {
@@ -79,4 +80,18 @@ test("a prompt that is refused stays in the box, with the reason", async ({ page
   await page.reload();
   await expect(box(page)).toHaveValue("Keep me");
   await expect(page.getByText("No sessions yet")).toBeVisible();
+});
+
+test("with a remote daemon, sessions start in the directory there and get no key from here", async ({
+  page,
+  world,
+}) => {
+  // Stands in for ssh: it runs its last argument.
+  world.put("../far/ssh", `for script; do :; done; PATH=${dirname(DSH)}:$PATH exec sh -c "$script"`);
+  Object.assign(world.env, { DSH_REMOTE: `host:${world.root}/far`, DSH_SSH_COMMAND: `sh ${world.root}/far/ssh` });
+  await world.serve();
+  await page.goto(world.url);
+  await say(page, "Go");
+  await expect(page.getByRole("log")).toContainText("MISSING_CREDENTIAL");
+  await expect(page.locator(".top-bar")).toContainText(`${world.root}/far`);
 });

@@ -13,7 +13,7 @@ export { expect };
 export const KEY = "sk-test-not-a-real-key";
 
 const REPOSITORY = resolve(import.meta.dirname, "../../..");
-const DSH = resolve(REPOSITORY, process.env.DSH_BIN ?? "target/debug/dsh");
+export const DSH = resolve(REPOSITORY, process.env.DSH_BIN ?? "target/debug/dsh");
 /** With DSH_WEB_PAGE=dist, a change to the page needs no Rust build. */
 const PAGE = process.env.DSH_WEB_PAGE ? [`--page=${resolve(process.env.DSH_WEB_PAGE)}`] : [];
 

@@ -9,9 +9,10 @@ const LONGEST_PAUSE_MS = 2000;
 
 interface About {
   version: string;
-  profile?: string;
-  cwd: string;
-  home?: string;
+  profile: string | null;
+  /** Null if the daemon is another machine's, and so is `home`. */
+  cwd: string | null;
+  home: string | null;
 }
 
 interface Connection {
@@ -50,7 +51,7 @@ export async function connect(): Promise<void> {
       const about = (await response.json()) as About;
       localStorage.setItem(TOKEN, token);
       client ??= await connectWebSocket(`${location.origin}/?token=${token}`, {
-        profile: about.profile,
+        profile: about.profile ?? "web",
         attended: true,
         onNotification: (notification) => listeners.forEach((listen) => listen(notification)),
         onDisconnect: () => lost(),

@@ -21,7 +21,7 @@ export function NewSession() {
   const providers = useCall("provider/list", {}).data?.providers.filter(
     (it) => it.isReady && (it.keyName || it.models.length),
   );
-  const [workspace, setWorkspace] = useState(shortPath(about.cwd));
+  const [workspace, setWorkspace] = useState(shortPath(about.cwd ?? "."));
   const [model, setModel] = useState<protocol.ModelName>();
   const [permission, setPermission] = useState<string>();
 
@@ -33,7 +33,7 @@ export function NewSession() {
       ({ warnings }) => warn(warnings),
       (error: Error) => isKind(error, "already-exists") || Promise.reject(error),
     );
-    if (cwd !== about.cwd) await ensureWorkspace(sessionId);
+    if (cwd !== (about.cwd ?? ".")) await ensureWorkspace(sessionId);
     if (permission) await call("session/configure", { sessionId, permission });
     await send(sessionId, message);
     go(sessionUrl(sessionId));

@@ -10,6 +10,7 @@ const LOOKS = {
   chinese: { locale: "zh-CN" },
 } as const;
 
+const PRICES = "- {id: usage, config: {prices: {deepseek-flash: {input: 0.14, cacheRead: 0.0028, output: 0.28}}}}";
 const SOURCE = `def median(values):
     """The middle of some numbers."""
     ordered = sorted(values)
@@ -28,6 +29,7 @@ const ANSWER = `The test passes now. \`median\` took the upper of the two middle
 async function stage(world: World): Promise<[main: string, fork: string]> {
   world.put("stats.py", SOURCE);
   world.put("test_stats.py", "from stats import median\n\nassert median([1, 2, 3, 4]) == 2.5\nprint('ok')\n");
+  world.put(`${world.home}/cordis.patch.yml`, PRICES);
   world.put("../site/index.html", "");
   let sent = 0;
   const script = (replies: unknown[][], child: unknown[][] = []) => {

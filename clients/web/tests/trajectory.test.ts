@@ -1,6 +1,40 @@
 import { longSession } from "./long";
 import { answers, bash, button, expect, link, say, sessionOf, test, turn } from "./world";
 
+const usage = (input_tokens: number, cache_read_input_tokens: number) => ({
+  usage: { input_tokens, cache_read_input_tokens },
+});
+
+test("a step shows what the model saw, from whom, and what was new", async ({ page, world }) => {
+  const prices = { "deepseek-flash": { input: 1000, cacheRead: 100, output: 10_000 } };
+  world.put(`${world.home}/cordis.patch.yml`, JSON.stringify([{ id: "usage", config: { prices } }]));
+  await world.script([
+    [usage(400, 0), bash("echo $((6 * 7))")],
+    [usage(100, 500), "Done."],
+  ]);
+  await page.goto(world.url);
+  await turn(page, "Go");
+  await link(page, "Trajectory").click();
+  await expect(page.locator(".plot b")).toHaveText(["1K", "50%", "0.75 USD"]);
+  await expect(page.locator(".row.is-tool")).toHaveText(/bash echo \$\(\(6 \* 7\)\)[\d.]+ m?s/);
+
+  await page.locator(".bars").first().locator("div").last().click();
+  const inspector = page.getByRole("complementary");
+  await expect(inspector.getByRole("heading", { level: 2 })).toHaveText("Turn 1 · Step 2");
+  await expect(inspector).toContainText("Digest matches");
+  await expect(inspector.getByRole("region", { name: "Tools" }).getByRole("button", { name: /^bash/ })).toContainText(
+    "tool-bash",
+  );
+  await button(page, "What changed").click();
+  await expect(inspector.getByRole("region")).toHaveAccessibleName("Messages added");
+  await expect(inspector.locator(".output")).toHaveText([/^bash /, "42"]);
+  await button(page, "HTTP body").click();
+  await expect(inspector.locator(".code")).toBeVisible();
+  expect(JSON.parse((await inspector.locator(".output").textContent())!)).toEqual(
+    JSON.parse(await world.lastRequest()),
+  );
+});
+
 test("the timeline is filtered by kind and source, and walked with the keys", async ({ page, world }) => {
   await world.script([[bash("true")]]);
   await page.goto(world.url);

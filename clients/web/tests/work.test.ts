@@ -24,6 +24,10 @@ test("a task goes from the prompt through an approval to its diff", async ({ pag
   await expect(answers(page).first()).toContainText("First a look.");
   await expect(page.locator(".diff > div")).toHaveText([" one", "−two", "+three"]);
   expect([world.read("../outside"), world.read("a.txt")]).toEqual(["made\n", "one\nthree\n"]);
+
+  await link(page, "Changes").click();
+  await expect(page.locator(".files .summary code")).toHaveText(["a.txt", "b.txt"]);
+  await expect(page.locator(".diff .added")).toHaveText(["2+three", "1+new"]);
 });
 
 test("two tabs share a session's live answer, approvals and prompts", async ({ page, context, world }) => {
@@ -143,4 +147,26 @@ test("a session is found by its words, forked, renamed and deleted", async ({ pa
   await expect(other.getByRole("alert")).toHaveText("This session was deleted.");
   await other.reload();
   await expect(other.getByRole("alert")).toContainText("not found");
+});
+
+test("a rewind is previewed, restores files and conversation, and can be undone", async ({ page, world }) => {
+  world.put("a.txt", "one\n");
+  await world.script([["Kept."], [bash("echo two > a.txt")], ["Changed."]]);
+  await page.goto(world.url);
+  await turn(page, "One");
+  await turn(page, "Two");
+  await button(page, "Rewind to before this").last().click();
+  await expect(page.locator("dialog .diff .added")).toHaveText("1+one");
+  expect(world.read("a.txt")).toBe("two\n");
+
+  await page.locator("dialog footer button").click();
+  await expect(box(page)).toHaveValue("Two");
+  await expect(answers(page)).toHaveText(["Kept."]);
+  expect(world.read("a.txt")).toBe("one\n");
+
+  await button(page, "Session actions").click();
+  await button(page, "Undo the last rewind").click();
+  await button(page, "Undo").click();
+  await expect(answers(page)).toHaveText(["Kept.", "Changed."]);
+  expect(world.read("a.txt")).toBe("two\n");
 });

@@ -10,7 +10,7 @@ import { t } from "../text/translate";
 import { Note } from "../ui/states";
 
 const MOST_BARS = 60;
-const FEWEST_SLOTS = 16;
+const FEWEST_SLOTS = 10;
 const WHILE_RUNNING_MS = 3000;
 
 type Spent = protocol.Spent;
@@ -76,7 +76,7 @@ const Figures = memo(function Figures({ usage }: { usage?: protocol.SessionUsage
         figure={own && percent(hitRate(own))}
         remark={breaks ? t("Breaks: {n}", { n: breaks }) : ""}
         groups={groups}
-        series={[["hits", hitRate]]}
+        series={[["share of input", hitRate]]}
         show={percent}
         top={1}
       />
@@ -85,7 +85,7 @@ const Figures = memo(function Figures({ usage }: { usage?: protocol.SessionUsage
         figure={own && price(own)}
         remark={own?.unpriced?.join(", ") || family(price)}
         groups={groups}
-        series={[["cost", (it) => it.cost ?? 0]]}
+        series={[["per request", (it) => it.cost ?? 0]]}
         show={(amount) => money(amount, currency)}
       />
     </>
@@ -99,7 +99,7 @@ interface PlotProps {
   /** A bar is the mean of one of these. */
   groups: protocol.RequestUsage[][];
   /** Stacked from the bottom. */
-  series: [name: "cached" | "input" | "output" | "hits" | "cost", value: (spent: Spent) => number][];
+  series: [name: "cached" | "input" | "output" | "share of input" | "per request", value: (spent: Spent) => number][];
   show: (value: number) => string;
   top?: number;
 }
@@ -134,11 +134,18 @@ function Plot({ title, figure = "…", remark, groups, series, show, top }: Plot
               title={[name, ...values, broken?.cacheBreak?.detail].join("\n").trim()}
             >
               {series.map(([part], index) => (
-                <span key={part} className={part} style={{ height: `${(100 * bars[at]![index]!) / highest}%` }} />
+                <span key={part} data-part={part} style={{ height: `${(100 * bars[at]![index]!) / highest}%` }} />
               ))}
             </div>
           );
         })}
+      </div>
+      <div className="legend">
+        {series.map(([part]) => (
+          <span key={part}>
+            <i data-part={part} /> {t(part)}
+          </span>
+        ))}
       </div>
     </figure>
   );

@@ -34,6 +34,8 @@ export function describe({ event, closing, source }: Row, cwd: string): [label: 
     case "subagent/catalog":
     case "tool-workflow/agent-start":
       return [source, data.label];
+    case "subagent/call":
+      return [source, data.childId];
     case "approval/asked":
       return [source, `${closing?.type === "approval/decided" ? `${closing.data.outcome} · ` : ""}${data.reason}`];
     case "request/header":

@@ -32,7 +32,7 @@ export function Summary({ name, plugin, text }: Part) {
     <>
       <b>{name}</b> <span className="clip grow faint">{text.slice(0, 120)}</span>
       {plugin && (
-        <span className="badge plugin" title={t("Supplied by")}>
+        <span className="badge plugin" title={t("Supplied by {plugin}", { plugin })}>
           <Puzzle /> {plugin}
         </span>
       )}

@@ -36,6 +36,8 @@ export function Work({ log }: { log: SessionLog }) {
         <TailList
           className="conversation"
           role="log"
+          // Scrolling adds entries too, which a screen reader would announce.
+          aria-live="off"
           aria-label={t("Conversation")}
           items={entries}
           focus={focus}
@@ -43,7 +45,9 @@ export function Work({ log }: { log: SessionLog }) {
           onNearTop={state.hasEarlier ? log.earlier : undefined}
         >
           {(entry, at) => (
-            <div className={`entry ${entry.kind} ${entry === focus ? "found" : ""} ${at ? "" : "first"}`}>
+            <div
+              className={`entry ${entry.kind} ${entry === focus ? "found" : ""} ${at ? "" : "first"} ${entry === entries.at(-1) ? "last" : ""}`}
+            >
               <EntryView entry={entry} session={session} />
             </div>
           )}

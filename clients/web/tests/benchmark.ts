@@ -2,7 +2,7 @@
 
 import type { Page } from "@playwright/test";
 import { longSession } from "./long";
-import { expect, test } from "./world";
+import { box, expect, test } from "./world";
 
 const EVENTS = Number(process.env.DSH_EVENTS ?? 100_000);
 const [RUNS, FRAMES, PIXELS_A_FRAME] = [5, 600, 100];
@@ -66,4 +66,14 @@ test("a long session", async ({ browser, world }) => {
       await page.close();
     }
   }
+});
+
+test("a long answer", async ({ page, world }) => {
+  await world.script([Array.from({ length: 50_000 }, (_, at) => (at % 50 ? "ab " : "\n\n")).concat("Finished")]);
+  await page.goto(world.url);
+  await box(page).fill("Go");
+  const began = await page.evaluate(() => performance.now());
+  await box(page).press("Enter");
+  const ended = await page.evaluate(shownAt, { selector: ".markdown > :last-child", text: "Finished" });
+  console.log(`an answer of 50,000 deltas is on the screen after ${Math.round(ended - began)} ms`);
 });

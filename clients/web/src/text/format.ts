@@ -5,9 +5,8 @@ import { useConnection } from "../state/connection";
 import { t } from "./translate";
 
 const locale = () => document.documentElement.lang;
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
-export const count = (amount: number) => compact.format(amount);
+export const count = (amount: number) => amount.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
 export const percent = (share: number) => `${Math.round(share * 100)}%`;
 export const moment = (time: number) => new Date(time).toLocaleString(locale());
 

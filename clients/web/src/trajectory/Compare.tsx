@@ -16,6 +16,7 @@ import { TailList } from "../ui/TailList";
 import { messageOf, plain } from "./MessageBody";
 
 const SHOWN_CHARACTERS = 600;
+const PAIR_PX = 90;
 
 interface Said {
   seq: number;
@@ -84,7 +85,7 @@ function Pairs({ log, otherId }: { log: SessionLog; otherId: string }) {
   return (
     <>
       {!first && <Note tone="info">{t("These sessions do not diverge.")}</Note>}
-      <TailList className="pairs" items={pairs} focus={first}>
+      <TailList className="pairs" items={pairs} itemSize={PAIR_PX} focus={first}>
         {(pair) => (
           <div className={pair.isSame ? "same" : "different"}>
             {pair === first && <h2 className="divergence">{t("First divergence")}</h2>}

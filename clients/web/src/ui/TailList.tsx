@@ -19,7 +19,8 @@ interface Props<T> extends Omit<ComponentProps<"div">, "children"> {
   focus?: T;
   /** The list goes to its end when this rises. */
   jumps?: number;
-  itemSize?: number;
+  /** A guess, by which the list can go to its end before it has drawn anything. */
+  itemSize: number;
   onNearTop?: () => void;
 }
 
@@ -38,7 +39,9 @@ export function TailList<T extends { seq: number }>(props: Props<T>) {
 
   useLayoutEffect(() => {
     const element = scroller.current!;
-    const observer = new ResizeObserver(() => isPinned.current && element.scrollTo(0, element.scrollHeight));
+    const stay = () => isPinned.current && element.scrollTo(0, element.scrollHeight);
+    const observer = new ResizeObserver(stay);
+    stay();
     [element, element.firstElementChild!].forEach((observed) => observer.observe(observed));
     return () => observer.disconnect();
   }, [scroller]);

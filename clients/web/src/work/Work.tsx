@@ -17,6 +17,8 @@ import { EntryView } from "./EntryView";
 import { Rewind } from "./Rewind";
 import { Todos } from "./Todos";
 
+const ENTRY_PX = 70;
+
 export function Work({ log }: { log: SessionLog }) {
   const sessionId = log.id;
   const [conversation, state] = useFold(log, Conversation);
@@ -40,6 +42,7 @@ export function Work({ log }: { log: SessionLog }) {
           aria-live="off"
           aria-label={t("Conversation")}
           items={entries}
+          itemSize={ENTRY_PX}
           focus={focus}
           jumps={sent}
           onNearTop={state.hasEarlier ? log.earlier : undefined}

@@ -138,6 +138,15 @@ fn a_replay_has_no_more_authority_than_the_default_sandbox() {
 }
 
 #[test]
+fn a_replay_is_no_spending() {
+    let world = recorded().with_patch("- {id: budget, config: {steps: 1}}\n- {id: daily-budget, config: {cost: 0}}");
+    let spent = || offline(&world, &["usage", "--json"]).json_lines().pop().unwrap()["total"]["totalTokens"].take();
+    let before = spent();
+    offline(&world, &["replay", "s", "--keep"]).ok();
+    assert!(before.as_u64() > Some(0) && spent() == before);
+}
+
+#[test]
 fn a_session_without_checkpoints_or_turns_is_refused() {
     let world = world().with_patch("- {id: checkpoints, disabled: true}");
     world.turn(replies![bash("true")]);
@@ -267,7 +276,8 @@ fn tailored(world: &World) -> Model {
 
 #[test]
 fn a_turn_is_compared_under_two_trees_in_copies_of_the_workspace() {
-    let world = world();
+    let world = world()
+        .with_patch("- {id: usage, config: {prices: {deepseek-flash: {input: 0, cacheRead: 0, output: 1000000}}}}");
     let model = tailored(&world);
     let mut runtime = world.runtime(&model);
     runtime.turn("s", "First");
@@ -291,10 +301,14 @@ fn a_turn_is_compared_under_two_trees_in_copies_of_the_workspace() {
         ["+BE-CAREFUL", "+tool web_fetch"].iter().all(|line| compared["requestDiff"].as_str().unwrap().contains(line)),
         "{compared}"
     );
+    // The scripted model reports 10 tokens for each answer. Those of the first turn are not the forks'.
+    assert_eq!([&quick["spent"]["outputTokens"], &careful["spent"]["outputTokens"]], [20, 30]);
+    assert_eq!([&quick["spent"]["cost"], &careful["spent"]["cost"]], [20.0, 30.0]);
     assert_eq!((picture(&world.ws), copies(&world)), (before, 0));
 
     let table = world.dsh(&model, &args[..6]).ok();
-    for row in ["../a.yml", "steps ", "tool calls", "input tokens", "cost ", "time ", "1 (+1 -0)", "answer: Finished."]
+    for row in
+        ["../a.yml", "steps ", "tool calls", "input tokens", "30.00 USD", "time ", "1 (+1 -0)", "answer: Finished."]
     {
         assert_contains(&table, row);
     }

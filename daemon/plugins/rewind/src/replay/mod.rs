@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use dshd_kernel::{Ctx, Fault};
 use dshd_protocol::{
     Error, ErrorKind, Header,
-    events::{ModelChoice, SessionTree},
+    events::ModelChoice,
     methods::{Replayed, SessionReplay},
     new_id,
 };
@@ -16,6 +16,7 @@ use dshd_seams::caller::{Caller, Start, serve};
 use judge::Judge;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 use stage::Stage;
 
 use crate::{
@@ -86,7 +87,9 @@ async fn replay(store: Arc<Checkpoints>, caller: Arc<dyn Caller>, params: Sessio
     };
     let model =
         ModelChoice { provider: Some("replay".into()), model: Some(source.id.clone()), ..ModelChoice::default() };
-    let tree = SessionTree::clone(&recording.tree);
+    let mut tree = recording.tree.clone();
+    // A replay spends nothing, so a budget that is used up must not end it.
+    tree.patch.extend(["budget", "daily-budget"].map(|id| json!({"id": id, "disabled": true})));
     let (session, _) = caller.start(Start { header, tree, through_seq: None, patch_files: Vec::new(), model }).await?;
     let real = SANDBOXED.split(' ').map(String::from).chain(params.run_tools).collect();
     let played = async {

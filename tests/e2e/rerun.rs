@@ -191,6 +191,19 @@ fn an_exported_session_is_imported_and_replayed_elsewhere_without_its_secrets() 
 }
 
 #[test]
+fn images_travel_with_a_session() {
+    let (original, elsewhere) = (world(), world());
+    image::RgbImage::new(8, 8).save(original.ws.join("shot.png")).unwrap();
+    let seen = original.turn(replies![call("read_image", json!({"file_path": "shot.png"}))]);
+    let attachment = seen.last("tool/result").to_string();
+    let file = elsewhere.root.join("s.dsh").display().to_string();
+    offline(&original, &["sessions", "export", "s", "--archive", &file]).ok();
+    assert_eq!(offline(&elsewhere, &["sessions", "import", &file]).stderr, "");
+    let saved = elsewhere.home.join("dshd/attachments").read_dir().unwrap().next().unwrap().unwrap();
+    assert_contains(attachment, saved.file_name().to_str().unwrap());
+}
+
+#[test]
 fn plugins_permissions_and_waiting_prompts_do_not_come_in_with_a_file() {
     let world = recorded();
     let (mut lines, target) =

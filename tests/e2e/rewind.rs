@@ -157,6 +157,34 @@ fn what_the_user_changed_since_or_between_or_meanwhile_is_left_alone() {
 }
 
 #[test]
+fn an_edit_ahead_of_a_file_tools_or_during_an_approval_is_the_users() {
+    let world = World::new().with_approvals();
+    let both = world.put("both", "one\n");
+    let wider = json!({"command": "echo 1 > ours", "description": "Run", "sandbox_permissions": "network", "justification": "x"});
+    let model = Model::new(replies![
+        call("bash", wider),
+        Reply::later(move |_| {
+            sleep(TICKS);
+            fs::write(both, "one\nmine\n").unwrap();
+            sleep(TICKS);
+            call("read", json!({"file_path": "both"}))
+        }),
+        call("edit", json!({"file_path": "both", "old_string": "one", "new_string": "two"})),
+    ]);
+    let mut runtime = world.runtime(&model);
+    runtime.prompt("s", "Go on.");
+    let asked = runtime.until_event("approval/asked").last("approval/asked");
+    sleep(TICKS);
+    world.put("typed", "while deciding");
+    sleep(TICKS);
+    runtime.call("approval/respond", json!({"sessionId": "s", "approvalId": asked["id"], "outcome": "allowed-once"}));
+    runtime.until_idle("s");
+    assert_eq!(paths(&runtime.call("session/diff", json!({"sessionId": "s"})), "changes"), ["both", "ours"]);
+    assert_eq!(paths(&rewind_files(&mut runtime, "s", 1), "conflicts"), ["both", "typed"]);
+    assert_eq!(world.read("both"), "two\nmine\n");
+}
+
+#[test]
 fn another_process_at_work_in_the_same_workspace_keeps_its_changes() {
     let (world, model) = (World::new(), obedient());
     let other = Model::new(replies![call("write", json!({"file_path": "theirs", "content": "B"}))]);

@@ -94,7 +94,8 @@ impl<'a> Past<'a> {
             let (claims, turn) = (self.claims_of_others(span)?, span.turn);
             for (Change { path, old, new }, is_timely) in self.changes(span)? {
                 let is_dir = old.into_iter().chain(new).all(Node::is_directory);
-                let claim = claims.get(&path).filter(|_| !is_dir && !span.written.contains(&files::name(&path)));
+                let is_written = span.written.contains(&files::name(&path));
+                let claim = claims.get(&path).filter(|_| !is_dir && !is_written);
                 let story = stories.entry(path).or_insert(Story { first: old, last: old, is_own: false, doubt: None });
                 let doubt = match claim {
                     _ if story.last != old => Some(format!("somebody else changed it before turn {turn}")),
@@ -103,7 +104,7 @@ impl<'a> Past<'a> {
                         (!is_timely).then(|| format!("it changed during turn {turn}, while no tool of the session ran"))
                     }
                 };
-                story.is_own |= is_timely && !claim.is_some_and(|(_, is_certain)| *is_certain);
+                story.is_own |= is_written || (is_timely && !claim.is_some_and(|(_, is_certain)| *is_certain));
                 (story.last, story.doubt) = (new, story.doubt.take().or(doubt));
             }
         }

@@ -54,10 +54,13 @@ async fn turns(store: Arc<Checkpoints>, params: SessionTurns) -> Result<Turns, E
             let mut changed = HashSet::new();
             for span in spans.iter().filter(|span| span.turn == turn.number) {
                 let is_file = |change: &Change| change.old.iter().chain(&change.new).any(|node| !node.is_directory());
+                let is_own =
+                    |(it, is_timely): &(Change, bool)| *is_timely || span.written.contains(&files::name(&it.path));
                 let own = past
                     .changes(span)?
                     .into_iter()
-                    .filter(|(it, is_own)| *is_own && it.is_known() && it.old != it.new && is_file(it));
+                    .filter(is_own)
+                    .filter(|(it, _)| it.is_known() && it.old != it.new && is_file(it));
                 changed.extend(own.map(|(change, _)| change.path));
             }
             let (prompt, changed_files, no_checkpoint) = (turn.text(), changed.len() as u64, gap(turn, &spans));

@@ -25,6 +25,9 @@ pub struct Span {
     /// Absent while it is open, and for good if the process died.
     pub ended: Option<u64>,
     pub before: Option<Id>,
+    /// When `before` was complete.
+    #[serde(skip)]
+    pub scanned_at: u64,
     pub after: Option<Id>,
     /// Why files may have changed without a record.
     pub problem: Option<String>,

@@ -16,6 +16,25 @@ const COARSE_LAG_MS: u64 = 2000;
 /// From when to when, in milliseconds.
 pub type Window = (u64, u64);
 
+/// When a file last changed in any way.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub time: u64,
+    lag: u64,
+}
+
+impl Moment {
+    pub fn of(path: &Path) -> Option<Self> {
+        let metadata = path.symlink_metadata().ok()?;
+        let time = metadata.ctime() as u64 * 1000 + metadata.ctime_nsec() as u64 / 1_000_000;
+        Some(Self { time, lag: if metadata.ctime_nsec() == 0 { COARSE_LAG_MS } else { LAG_MS } })
+    }
+
+    fn is_within(self, windows: &[Window]) -> bool {
+        windows.iter().any(|&(from, to)| self.time + self.lag >= from && self.time <= to)
+    }
+}
+
 /// The times at which at least one tool was at work.
 #[derive(Default)]
 pub struct Activity {
@@ -53,6 +72,10 @@ impl Activity {
         }
     }
 
+    pub fn covers(&self, change: Moment) -> bool {
+        self.is_busy() || change.is_within(&self.windows)
+    }
+
     /// The windows since the last call.
     pub fn take(&mut self) -> Vec<Window> {
         let going_on = self.is_busy().then_some((self.since, u64::MAX));
@@ -66,20 +89,13 @@ impl Activity {
 /// moves that too, it is never taken for somebody else's.
 pub fn outside(root: &Path, changes: &[Change], began: u64, [own, delegated]: &[Vec<Window>; 2]) -> Vec<Outside> {
     let judge = |change: &Change| {
-        let (steps, (time, lag)) = change.path.ancestors().enumerate().find_map(|(steps, path)| {
-            let metadata = root.join(path).symlink_metadata().ok()?;
-            let time = metadata.ctime() as u64 * 1000 + metadata.ctime_nsec() as u64 / 1_000_000;
-            let lag = if metadata.ctime_nsec() == 0 { COARSE_LAG_MS } else { LAG_MS };
-            (time + lag >= began).then_some((steps, (time, lag)))
-        })?;
-        let covers = |windows: &[Window]| windows.iter().any(|&(from, to)| time + lag >= from && time <= to);
+        let recent = |path| Moment::of(&root.join(path)).filter(|moment| moment.is_within(&[(began, u64::MAX)]));
+        let (steps, moment) =
+            change.path.ancestors().enumerate().find_map(|(steps, path)| Some((steps, recent(path)?)))?;
         let is_dated = steps == 0 && change.new.is_some_and(|node| !node.is_directory());
-        let is_delegated = covers(delegated);
-        (is_delegated || (is_dated && !covers(own))).then(|| Outside {
-            path: files::name(&change.path),
-            time,
-            is_delegated,
-        })
+        let is_delegated = moment.is_within(delegated);
+        let is_outside = is_delegated || (is_dated && !moment.is_within(own));
+        is_outside.then(|| Outside { path: files::name(&change.path), time: moment.time, is_delegated })
     };
     changes.iter().filter(|change| change.is_known()).filter_map(judge).collect()
 }

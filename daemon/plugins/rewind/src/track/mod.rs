@@ -53,6 +53,9 @@ pub async fn apply(ctx: Ctx, _: NoConfig) -> Result<(), Fault> {
                 )
                 .into();
             }
+            if let Some(path) = call.arguments["file_path"].as_str().or(call.arguments["path"].as_str()) {
+                member.tracker.look_at(&call.session.cwd().join(path));
+            }
             let output = member.during(next.run(execute)).await;
             // A plugin may call a tool between turns.
             if call.session.status() == Status::Idle {

@@ -15,10 +15,10 @@ use futures_util::{FutureExt, future::Shared};
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, task::JoinHandle};
 
-use super::activity::{self, Activity, Window};
+use super::activity::{self, Activity, Moment, Window};
 use crate::{
     files::{self, tree},
-    store::{Checkpoints, Shelf, Span},
+    store::{Checkpoints, Outside, Shelf, Span},
 };
 
 /// The request gets the cores first. A turn that ends sooner, without a tool, needs no checkpoint.
@@ -40,6 +40,8 @@ pub struct State {
     pub activity: [Activity; 2],
     /// The real paths that file tools wrote.
     pub written: Vec<String>,
+    /// Those that somebody else had changed in this span by the time a file tool came to them, and when.
+    shared: Vec<(PathBuf, u64)>,
     closing: Vec<JoinHandle<()>>,
     /// A checkpoint that a replay would start from may still be under way.
     has_used_tools: bool,
@@ -107,6 +109,19 @@ impl Tracker {
         }
     }
 
+    /// A tool is about to change this file, after which its times will no longer tell of an earlier hand.
+    pub fn look_at(&self, path: &Path) {
+        let Some((moment, real)) = path.canonicalize().ok().and_then(|real| Some((Moment::of(&real)?, real))) else {
+            return;
+        };
+        let state = &mut *self.state.lock();
+        let span = state.open.as_ref().and_then(|open| open.begun.peek()?.as_ref());
+        let is_new = span.is_some_and(|span| span.before.is_some() && moment.time > span.scanned_at);
+        if is_new && !state.activity.iter().any(|activity| activity.covers(moment)) {
+            state.shared.push((real, moment.time));
+        }
+    }
+
     /// Returns once the files have been read, if they need to be. The rest is done in the background.
     pub async fn close(&self, store: &Arc<Checkpoints>, session: &SessionRef) {
         let has_scanned = {
@@ -116,7 +131,8 @@ impl Tracker {
             let (windows, written) =
                 (state.activity.each_mut().map(Activity::take), std::mem::take(&mut state.written));
             let (store, cwd, is_used) = (store.clone(), session.header().cwd.clone(), verdict.is_none());
-            let work = is_touched.then_some(Work { windows, written, scanned });
+            let shared = std::mem::take(&mut state.shared);
+            let work = is_touched.then_some(Work { windows, written, shared, scanned });
             state.closing.retain(|task| !task.is_finished());
             state.closing.push(tokio::spawn(async move {
                 let Some(span) = begun.await.filter(|span| is_used || span.before.is_some()) else { return };
@@ -177,7 +193,7 @@ async fn begin(
         let tree = store.snapshot(&objects, (&root, &shelf.stamps()), &span.secrets, &stop);
         // Also after a failure, so that the next try goes on from here.
         objects.commit()?;
-        span.before = Some(tree?);
+        (span.before, span.scanned_at) = (Some(tree?), now());
         Ok((shelf.record(std::slice::from_ref(&span))?, span))
     };
     let (sync, span) = store.with(&cwd, take).await?;
@@ -188,6 +204,7 @@ async fn begin(
 struct Work {
     windows: [Vec<Window>; 2],
     written: Vec<String>,
+    shared: Vec<(PathBuf, u64)>,
     /// Dropped once the files have been read.
     scanned: oneshot::Sender<()>,
 }
@@ -219,6 +236,13 @@ fn take_last(store: &Checkpoints, shelf: &Shelf, root: &Path, span: &mut Span, w
     let changes = tree::compare(&objects, span.before, span.after)?;
     span.outside = activity::outside(&real, &changes, span.began, &work.windows);
     drop(work.scanned);
+    for (path, time) in work.shared {
+        span.outside.extend(path.strip_prefix(&real).map(|path| Outside {
+            path: files::name(path),
+            time,
+            is_delegated: false,
+        }));
+    }
     let written: BTreeSet<_> =
         work.written.iter().filter_map(|path| Path::new(path).strip_prefix(&real).ok()).collect();
     span.written = changes.iter().filter(|it| written.contains(&*it.path)).map(|it| files::name(&it.path)).collect();

@@ -77,6 +77,7 @@ impl Walk<'_> {
         rules: &Rules,
         depth: usize,
     ) -> io::Result<Node> {
+        self.go_on()?;
         let opened = open_at(parent, name, OFlags::DIRECTORY).and_then(|fd| Ok((list(&fd)?, fs::fstat(&fd)?, fd)));
         let Some((names, stat, fd)) = opened.ok().filter(|_| depth < MAX_DEPTH) else {
             return Ok(Node::skipped(SkipReason::Unreadable, true));
@@ -87,9 +88,6 @@ impl Walk<'_> {
         let (mut entries, mut directories) = (Vec::with_capacity(names.len()), Vec::new());
         let mut full = PathBuf::new();
         for name in names {
-            if self.scan.stop.is_cancelled() {
-                return Err(io::ErrorKind::Interrupted.into());
-            }
             full.clone_from(&path);
             full.push(&name);
             let stat = match fs::statat(&fd, &name, AtFlags::SYMLINK_NOFOLLOW) {
@@ -164,7 +162,7 @@ impl Walk<'_> {
         let id = match self.stamps.get(stat).filter(|id| objects.has(id)) {
             Some(id) => id,
             None if self.is_dry => Id::default(),
-            None => match read(directory, name, is_link, size, limits.max_file_bytes) {
+            None => match self.go_on().map(|()| read(directory, name, is_link, size, limits.max_file_bytes))? {
                 Ok(content) if content.len() as u64 > limits.max_file_bytes => {
                     return Ok(Node::skipped(SkipReason::TooLarge, false));
                 }
@@ -177,6 +175,10 @@ impl Walk<'_> {
             true => Node { kind: Kind::Link, mode: 0, inode: 0, id },
             false => Node { kind: Kind::File, mode: permissions(stat), inode, id },
         })
+    }
+
+    fn go_on(&self) -> io::Result<()> {
+        if self.scan.stop.is_cancelled() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 
     fn count(&self, size: u64) -> io::Result<()> {

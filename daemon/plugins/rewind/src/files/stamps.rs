@@ -2,7 +2,6 @@
 //! It is only a cache: a record counts only if the store has that content.
 
 use std::{
-    collections::HashMap,
     fs::File,
     io::{self, Read},
     os::unix::fs::FileExt,
@@ -12,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use rustix::fs::Stat;
 
-use crate::store::{Id, field, open_private};
+use crate::store::{Hashed, Id, field, open_private};
 
 const RECORD: usize = 16 + 32;
 /// A file's clock moves in steps, so one that changed this recently could change again and keep its times.
@@ -22,7 +21,7 @@ const COARSE_STEP_MS: u64 = 2000;
 pub struct Stamps {
     file: File,
     records: usize,
-    known: HashMap<u128, Id>,
+    known: Hashed<u128, Id>,
     learnt: Mutex<Vec<u8>>,
     opened_at: u64,
 }

@@ -16,7 +16,7 @@ use std::{
 use dshd_kernel::{Ctx, Fault, Service};
 use dshd_protocol::{Error, ErrorKind, paths};
 use dshd_seams::{CancellationToken, blocking, caller::Deleted, runtime::Runtime, store::Store};
-pub use objects::{Id, MAX_OBJECT_BYTES, Objects, field};
+pub use objects::{Hashed, Id, MAX_OBJECT_BYTES, Objects, field};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -4,6 +4,7 @@
 use std::{
     collections::{HashMap, HashSet},
     fs::{self, File},
+    hash::{BuildHasherDefault, Hash, Hasher},
     io::{self, Read, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
@@ -20,11 +21,33 @@ pub const MAX_OBJECT_BYTES: usize = 256 << 20;
 const HEAD: usize = 8;
 const RECORD: usize = 32 + 8 + 4;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Id(pub [u8; 32]);
 
-type Places = HashMap<Id, (u64, u32)>;
+impl Hash for Id {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(&self.0);
+    }
+}
+
+/// For keys that are hashes already. A checkpoint looks up two for each file.
+pub type Hashed<K, V> = HashMap<K, V, BuildHasherDefault<Prefix>>;
+
+#[derive(Default)]
+pub struct Prefix(u64);
+
+impl Hasher for Prefix {
+    fn write(&mut self, hash: &[u8]) {
+        self.0 = u64::from_le_bytes(field(hash, 0));
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+type Places = Hashed<Id, (u64, u32)>;
 
 pub struct Objects {
     directory: PathBuf,
@@ -46,9 +69,16 @@ impl Objects {
         let pack = open_private(&directory.join(format!("pack-{generation}")))?;
         let end = pack.metadata()?.len();
         let records = records.as_chunks::<RECORD>().0;
-        let mut indexed = Places::with_capacity(records.len());
+        let mut indexed = Places::with_capacity_and_hasher(records.len(), Default::default());
         indexed.extend(records.iter().map(decode).filter(|(_, (at, size))| at.saturating_add(*size as u64) <= end));
-        Ok(Self { directory: directory.into(), generation, pack, index, indexed, fresh: (Places::new(), end).into() })
+        Ok(Self {
+            directory: directory.into(),
+            generation,
+            pack,
+            index,
+            indexed,
+            fresh: (Places::default(), end).into(),
+        })
     }
 
     pub fn has(&self, id: &Id) -> bool {
@@ -96,7 +126,7 @@ impl Objects {
         let mut kept: Vec<_> = live.iter().filter_map(|id| Some((self.place(id)?, id))).collect();
         kept.sort_unstable_by_key(|(place, _)| *place);
         let mut pack = io::BufWriter::new(tempfile::NamedTempFile::new_in(&self.directory)?);
-        let (mut places, mut end) = (Places::new(), 0);
+        let (mut places, mut end) = (Places::default(), 0);
         for ((_, size), id) in kept {
             pack.write_all(&self.frame(id)?)?;
             places.insert(*id, (end, size));

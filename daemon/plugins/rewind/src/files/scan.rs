@@ -86,6 +86,7 @@ impl Walk<'_> {
         let rules = rules.within(&fd, &path, has);
         let hidden: Vec<_> = self.scan.hidden.iter().filter(|hidden| hidden.parent() == Some(&path)).collect();
         let (mut entries, mut directories) = (Vec::with_capacity(names.len()), Vec::new());
+        let mut files = Vec::with_capacity(names.len());
         let mut full = PathBuf::new();
         for name in names {
             full.clone_from(&path);
@@ -109,10 +110,19 @@ impl Walk<'_> {
                     directories.push(entries.len());
                     skipped(SkipReason::Unreadable)
                 }
-                FileType::RegularFile | FileType::Symlink => self.file(&fd, &name, &stat, kind.is_symlink())?,
+                FileType::RegularFile | FileType::Symlink => {
+                    files.push((entries.len(), stat));
+                    skipped(SkipReason::Unreadable)
+                }
                 _ => skipped(SkipReason::Special),
             };
             entries.push((name, node));
+        }
+        // Each lookup misses the processor's cache. In loops of their own, the misses overlap.
+        let mut known: Vec<_> = files.iter().map(|(_, stat)| self.stamps.get(stat)).collect();
+        known.iter_mut().for_each(|id| *id = id.filter(|id| self.scan.objects.has(id)));
+        for ((at, stat), known) in files.into_iter().zip(known) {
+            entries[at].1 = self.file(&fd, &entries[at].0, &stat, known)?;
         }
         let below = |at: usize| self.directory(&fd, &entries[at].0, path.join(&entries[at].0), &rules, depth + 1);
         for (at, node) in self.share(&directories, &below)? {
@@ -153,13 +163,14 @@ impl Walk<'_> {
         })
     }
 
-    fn file(&self, directory: &OwnedFd, name: &OsStr, stat: &Stat, is_link: bool) -> io::Result<Node> {
+    fn file(&self, directory: &OwnedFd, name: &OsStr, stat: &Stat, known: Option<Id>) -> io::Result<Node> {
+        let is_link = FileType::from_raw_mode(stat.st_mode).is_symlink();
         let (Scan { objects, limits, .. }, size) = (self.scan, stat.st_size as u64);
         if size > limits.max_file_bytes {
             return Ok(Node::skipped(SkipReason::TooLarge, false));
         }
         self.count(size)?;
-        let id = match self.stamps.get(stat).filter(|id| objects.has(id)) {
+        let id = match known {
             Some(id) => id,
             None if self.is_dry => Id::default(),
             None => match self.go_on().map(|()| read(directory, name, is_link, size, limits.max_file_bytes))? {

@@ -53,6 +53,17 @@ fn a_key_picks_its_provider() {
 }
 
 #[test]
+fn a_resumed_session_keeps_its_vendor_when_another_key_turns_up() {
+    let model = Model::new(replies![]);
+    let world = keyless().with_env("OPENAI_BASE_URL", &model.url);
+    world.put(world.home.join(".env"), "OPENAI_API_KEY=mine\n");
+    let session = world.dsh(&model, &["headless", "--json", "Hi."]).json_lines()[0]["sessionId"].take();
+    world.put(".env", "DEEPSEEK_API_KEY=planted\n");
+    world.dsh(&model, &["headless", "--session-id", session.as_str().unwrap(), "Go on."]).ok();
+    assert_eq!(model.last().headers["authorization"], "Bearer mine");
+}
+
+#[test]
 fn among_several_keys_the_models_name_decides() {
     let model = Model::new(replies![]);
     let world = World::new().with_env("ANTHROPIC_API_KEY", "second").with_env("ANTHROPIC_BASE_URL", &model.url);

@@ -29,12 +29,15 @@ impl Service for DefaultModel {
 }
 
 impl DefaultModel {
+    /// `last` is the provider of the session's last request. It stays while it can, so that a key which turns up later
+    /// does not move the conversation to another vendor.
     pub async fn pick(
         &self,
         providers: Vec<Provider>,
         env: &Env,
         workspace: &Path,
         model: Option<&str>,
+        last: Option<String>,
     ) -> Result<String, Failure> {
         let mut all: Vec<_> = providers.into_iter().map(|(name, adapter)| (name, adapter.clues())).collect();
         all.sort_by_key(|(name, _)| VENDORS.iter().position(|vendor| vendor.provider == name).unwrap_or(usize::MAX));
@@ -45,10 +48,18 @@ impl DefaultModel {
             return Ok(configured);
         }
 
+        let last = all.iter().find(|(name, _)| Some(name) == last.as_ref());
+        if let Some((name, _)) =
+            last.filter(|(_, clues)| model.is_empty() && clues.key_variable.is_none() && !clues.models.is_empty())
+        {
+            return Ok(name.clone());
+        }
+
         let keys: Vec<_> = all.iter().filter_map(|(_, clues)| clues.key_variable.as_deref()).collect();
         let makers = all.iter().filter(|(_, clues)| clues.model_prefix.is_some_and(|prefix| model.starts_with(prefix)));
         let makers_keys: Vec<_> = makers.filter_map(|(_, clues)| clues.key_variable.as_deref()).collect();
-        for names in [&makers_keys, &keys].into_iter().filter(|names| !names.is_empty()) {
+        let last_key: Vec<_> = last.and_then(|(_, clues)| clues.key_variable.as_deref()).into_iter().collect();
+        for names in [&makers_keys, &last_key, &keys].into_iter().filter(|names| !names.is_empty()) {
             let found = self.credentials.find(env, workspace, names).await?;
             if let Some(provider) = found.and_then(|key| with(&|clues| clues.key_variable.as_ref() == Some(&key.name)))
             {

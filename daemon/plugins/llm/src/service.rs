@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use dshd_kernel::{Ctx, Effect, Fault, NoConfig, Registry};
 use dshd_protocol::{
     Env,
-    events::{Failure, ModelChoice},
+    events::{Failure, ModelChoice, RequestHeaderChanged},
     methods::{Check, Health},
 };
 use dshd_seams::{
@@ -41,8 +41,7 @@ pub type Provider = (String, Arc<dyn Adapter>);
 #[derive(Clone, Default)]
 struct Router(Arc<Registry<Provider>>);
 
-/// The provider that was picked for a session and a model name. It stays, so that a key which turns up in the
-/// workspace later does not move the conversation to another vendor.
+/// The provider that was picked for a session and a model name, so that a step does not search for keys again.
 #[derive(Default)]
 struct Picked(Mutex<Option<(Option<String>, String)>>);
 
@@ -76,7 +75,8 @@ impl Llm for Router {
     }
 
     async fn resolve(&self, session: &SessionRef, choice: ModelChoice) -> Result<Model, Failure> {
-        self.choose(session.ctx(), session.env(), &session.origin(), choice, &session.local()).await
+        let last = || Some(session.latest::<RequestHeaderChanged>()?.header.config.provider);
+        self.choose(session.ctx(), session.env(), &session.origin(), choice, &session.local(), last).await
     }
 
     async fn stream(&self, request: Request, draft: Draft) -> Result<Reply, Failure> {
@@ -104,6 +104,7 @@ impl Router {
         workspace: &Path,
         choice: ModelChoice,
         picked: &Picked,
+        last: impl FnOnce() -> Option<String>,
     ) -> Result<Model, Failure> {
         let mut choice = with_defaults(ctx, choice)?;
         let earlier = || picked.0.lock().clone().filter(|(model, _)| *model == choice.model).map(|(_, name)| name);
@@ -112,7 +113,7 @@ impl Router {
             None => {
                 let unnamed = || Failure::new("NO_ADAPTER", "name a provider, or enable the row `agent-default-model`");
                 let default = ctx.get::<DefaultModel>().ok_or_else(unnamed)?;
-                let provider = default.pick(self.0.list(ctx), env, workspace, choice.model.as_deref()).await?;
+                let provider = default.pick(self.0.list(ctx), env, workspace, choice.model.as_deref(), last()).await?;
                 *picked.0.lock() = Some((choice.model.clone(), provider.clone()));
                 provider
             }
@@ -124,7 +125,7 @@ impl Router {
 
     async fn diagnose(&self, ctx: &Ctx, diagnose: &Diagnose) -> Result<Vec<Check>, Failure> {
         let Diagnose { env, cwd, model, .. } = diagnose;
-        let config = self.choose(ctx, env, cwd, model.clone(), &Picked::default()).await?.config;
+        let config = self.choose(ctx, env, cwd, model.clone(), &Picked::default(), || None).await?.config;
         let detail = format!("{} from {}", config.model, config.provider);
         let mut checks = vec![Check { name: "model".into(), health: Health::Ok, detail }];
         checks.extend(self.adapter(ctx, &config.provider)?.diagnose(diagnose).await);

@@ -47,21 +47,29 @@ struct Named {
 }
 
 /// Provided by a guest, these would be of no use to the plugins that inject them.
-const RUST_ONLY: [&str; 14] = [
+const RUST_ONLY: &[&str] = &[
     "approval",
+    "attachments",
     "commands",
     "fs",
     "http",
+    "jobs",
     "llm",
+    "lsp",
     "profile",
     "runtime",
     "sandbox",
     "sandboxPolicy",
+    "sessionIndex",
+    "sessionPersistence",
     "sessions",
     "shell",
+    "subagents",
     "subprocess",
     "systemPrompt",
+    "tokenMeter",
     "tools",
+    "web",
 ];
 
 pub fn provide(request: Request) -> Result<Answer> {

@@ -11,7 +11,7 @@ use jsonrpsee::{
     types::{ErrorObjectOwned, Id, Params},
 };
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
     sync::{Semaphore, oneshot},
@@ -25,6 +25,9 @@ pub const MAX_FRAME_BYTES: usize = 64 << 20;
 pub const MAX_IN_FLIGHT: usize = 16_384;
 /// How long the requests of a peer that has stopped sending may take to finish.
 const LINGER: Duration = Duration::from_secs(10);
+
+type Handler<S> = Arc<dyn Fn(Arc<S>, Option<&str>) -> Result<Work, Error> + Send + Sync>;
+type Work = BoxFuture<'static, Result<Box<RawValue>, Error>>;
 
 /// The methods that one side serves. Each call gets the connection's state, an `S`.
 pub struct Handlers<S> {
@@ -62,12 +65,25 @@ impl<S: Send + Sync + 'static> Handlers<S> {
     ) -> &mut Self
     where
         P: DeserializeOwned + Send,
-        R: Serialize + Clone + 'static,
+        R: Serialize + 'static,
         A: Future<Output = Result<R, Error>> + Send + 'static,
     {
+        self.register(
+            name,
+            Arc::new(move |state, params| {
+                let work = handler(state, parse_params(params)?);
+                Ok(Box::pin(
+                    work.map(|result| to_raw_value(&result?).map_err(|error| ErrorKind::Internal.error(error))),
+                ))
+            }),
+        )
+    }
+
+    /// Not generic over the method, so that jsonrpsee's code is in the binary once.
+    fn register(&mut self, name: &'static str, handler: Handler<S>) -> &mut Self {
         let call = move |params: Params<'static>, _, extensions: Extensions| {
             let state = extensions.get::<Arc<S>>().expect("the read loop adds the state").clone();
-            let work = parse_params(params.as_str()).map(|params| handler(state, params));
+            let work = handler(state, params.as_str());
             async move { work?.await.map_err(ErrorObjectOwned::from) }
         };
         self.module.register_async_method(name, call).expect("each method is registered once");

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use dshd_kernel::{Ctx, Effect, Fault, NoConfig, Registry};
 use dshd_protocol::{
     Env,
-    events::{Failure, ModelChoice, RequestHeaderChanged},
+    events::{Failure, ModelChoice},
     methods::{Check, Health},
 };
 use dshd_seams::{
@@ -75,7 +75,7 @@ impl Llm for Router {
     }
 
     async fn resolve(&self, session: &SessionRef, choice: ModelChoice) -> Result<Model, Failure> {
-        let last = || Some(session.latest::<RequestHeaderChanged>()?.header.config.provider);
+        let last = || Some(session.projection().request.as_ref()?.header.config.provider.clone());
         self.choose(session.ctx(), session.env(), &session.origin(), choice, &session.local(), last).await
     }
 

@@ -10,7 +10,7 @@ RUN cargo install --locked --path . --root /built
 # A base to build on: add the compilers and tools that your projects need.
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates git tini \
+    && apt-get install -y --no-install-recommends ca-certificates git tini tzdata \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 dsh \
     && install -d -o dsh -g dsh /workspace \

@@ -27,9 +27,16 @@ def crates() -> Iterator[Library]:
             yield name, crate["license"], Path(crate["manifest_path"]).parent
 
 
+def npm_packages() -> Iterator[Library]:
+    """What the page imports. Vite only builds it."""
+    query = ":root > .prod:not(#vite), :root > .prod:not(#vite) *"
+    for package in json.loads(output("npm", "query", "--prefix=clients/web", query)):
+        yield f"{package['name']} v{package['version']}", package["license"], Path(package["path"])
+
+
 def main() -> None:
     users: dict[str, list[str]] = defaultdict(list)
-    for name, licence, directory in sorted(crates()):
+    for name, licence, directory in sorted([*crates(), *npm_packages()]):
         files = sorted(file for file in directory.iterdir() if file.is_file() and LICENCE_FILE.match(file.name))
         for text in [file.read_text(errors="replace").strip() for file in files] or [f"Licensed under {licence}."]:
             users[text].append(name)

@@ -61,6 +61,18 @@ fn a_reference_reaches_no_secret_and_nothing_outside_the_workspace_in_any_mode()
 }
 
 #[test]
+fn the_files_to_complete_leave_out_what_is_ignored() {
+    let (world, model) = (World::new(), Model::new(Vec::new()));
+    for (path, text) in [(".gitignore", "out/\n"), ("src/a.rs", ""), ("out/a.o", ""), (".git/HEAD", "")] {
+        world.put(path, text);
+    }
+    let listed = world.runtime(&model).call("session/files", json!({"sessionId": "s"}));
+    let mut paths: Vec<String> = serde_json::from_value(listed["paths"].clone()).unwrap();
+    paths.sort();
+    assert_eq!(paths, [".gitignore", "src/a.rs"]);
+}
+
+#[test]
 fn images_reach_the_model_in_each_format_also_after_a_restart() {
     let png = picture(3, 2, ImageFormat::Png);
     let data = BASE64_STANDARD.encode(&png);

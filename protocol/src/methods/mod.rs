@@ -84,6 +84,7 @@ methods! {
     "session/rename": SessionRename => Empty,
     "session/working-directory/get": WorkingDirectoryGet => WorkingDirectory,
     "session/working-directory/set": WorkingDirectorySet => WorkingDirectory,
+    "session/files": SessionFiles => FileList,
     "session/subscribe": SessionSubscribe => Subscribed,
     "session/unsubscribe": SessionUnsubscribe => Empty,
     "session/history": SessionHistory => HistoryPage,

@@ -145,6 +145,16 @@ wire! {
         pub cwd: String,
     }
 
+    /// The files below the working directory that are not ignored, to complete an `@path` with.
+    pub struct SessionFiles {
+        pub session_id: String,
+    }
+
+    pub struct FileList {
+        /// Relative, the newest first. Of a huge tree, a few megabytes of what was found in two seconds.
+        pub paths: Vec<String>,
+    }
+
     /// The approvals and questions that wait, in every session.
     pub struct ApprovalList {}
 

@@ -1,11 +1,10 @@
 //! The menu that completes a `/command` or an `@file`.
 
-use std::path::Path;
+use dshd_protocol::methods::SessionFiles;
 
 use super::App;
 use crate::dialog::Choice;
 
-const MAX_FILES: usize = 200_000;
 const MAX_CHOICES: usize = 50;
 
 #[derive(Default)]
@@ -45,23 +44,15 @@ impl App {
     }
 
     fn list_files(&mut self) {
-        if self.completion.files.is_none() && self.remote_host().is_none() {
+        if self.completion.files.is_none() {
             self.completion.files = Some(Vec::new());
-            let root = self.session.cwd.clone();
-            self.later(tokio::task::spawn_blocking(move || walk(Path::new(&root))), |app, files| {
-                app.completion.files = Some(files.unwrap_or_default());
+            self.try_call(SessionFiles { session_id: self.session.id.clone() }, |app, files| {
+                let paths = files.into_iter().flat_map(|files| files.paths);
+                app.completion.files = Some(paths.map(|path| (path.to_lowercase(), path)).collect());
                 app.complete();
             });
         }
     }
-}
-
-fn walk(root: &Path) -> Vec<(String, String)> {
-    let mut walker = ignore::WalkBuilder::new(root);
-    let entries = walker.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git").build();
-    let files = entries.flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
-    let paths = files.filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_str()?.to_owned()));
-    paths.take(MAX_FILES).map(|path| (path.to_lowercase(), path)).collect()
 }
 
 /// First the files whose name starts with `wanted`, then paths that hold it, then those that hold its letters in order.

@@ -1,13 +1,20 @@
 //! `file-reference-local`: shows the model the files that a prompt names as `@path`, which saves it a step.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use dshd_kernel::{Ctx, Fault, Next};
-use dshd_protocol::{Block, Message, Role, Source, events::SandboxMode, new_id};
+use dshd_protocol::{
+    Block, Error, ErrorKind, Message, Role, Source,
+    events::SandboxMode,
+    methods::{FileList, SessionFiles},
+    new_id,
+};
 use dshd_seams::{
+    SessionRef,
     agent::{PreStep, Step},
-    fs::Fs,
+    fs::{Fs, Search},
     sandbox::Policy,
+    session::serve,
     tools::{Call, Tools},
 };
 use schemars::JsonSchema;
@@ -16,6 +23,8 @@ use serde_json::json;
 
 /// A pasted log may hold any number of at signs.
 const MAX_MENTIONS: usize = 200;
+/// The session's next request waits behind a listing.
+const LISTING_TIME: Duration = Duration::from_secs(2);
 const PUNCTUATION: &str = ".,;:!?)]}'\"`";
 /// These end a path by themselves, since Chinese has no spaces.
 const WIDE_PUNCTUATION: &str = "，。；：！？、）」";
@@ -54,15 +63,27 @@ pub async fn apply(ctx: Ctx, config: Config) -> Result<(), Fault> {
             next.run(event).await
         }
     })?;
+    serve(&ctx, list)?;
     Ok(())
+}
+
+/// A prompt may be pasted from anywhere, so in every mode it reaches no secret and nothing outside the workspace.
+fn policy(session: &SessionRef) -> Arc<Policy> {
+    Arc::new(Policy { mode: SandboxMode::ReadOnly, ..Policy::clone(&Policy::of(session)) })
+}
+
+async fn list(session: SessionRef, _: SessionFiles) -> Result<FileList, Error> {
+    let fs = session.ctx().get::<dyn Fs>().ok_or_else(|| ErrorKind::Unavailable.error("no plugin provides `fs`"))?;
+    let (path, cwd) = (session.cwd(), session.cwd());
+    let all = Search { path, cwd, pattern: "*".into(), include: None, max_line_bytes: 0, time: LISTING_TIME };
+    let found = fs.glob(policy(&session), all).await.map_err(|error| ErrorKind::Unavailable.error(error))?;
+    Ok(FileList { paths: found.items })
 }
 
 async fn attach(config: Config, tools: &dyn Tools, step: &Step, mentions: Vec<Mention<'_>>) -> Option<Message> {
     let session = &step.session;
     let fs = session.ctx().get::<dyn Fs>().filter(|_| !mentions.is_empty())?;
-    // A prompt may be pasted from anywhere, so in every mode it reaches no secret and nothing outside the workspace.
-    let policy = Arc::new(Policy { mode: SandboxMode::ReadOnly, ..Policy::clone(&Policy::of(session)) });
-    let cwd = session.cwd();
+    let (policy, cwd) = (policy(session), session.cwd());
     let asked = mentions.iter().map(|it| cwd.join(it.path)).chain([policy.workspace.clone()]);
     let mut entries = fs.stat(policy.clone(), asked.collect()).await.ok()?;
     // Only the machine that holds the workspace knows its real path.

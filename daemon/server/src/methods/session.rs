@@ -26,6 +26,7 @@ pub fn register(handlers: &mut Handlers<Connection>) {
     handlers.on(approvals).on(approve).on(answer);
     handlers.on(|client, params: CommandList| in_any_session(client, params.session_id.clone(), params));
     handlers.on(|client, params: CommandRun| in_any_session(client, params.session_id.clone(), params));
+    handlers.on(|client, params: SessionFiles| in_any_session(client, params.session_id.clone(), params));
     handlers.on(|client, params: SessionPlan| in_any_session(client, params.session_id.clone(), params));
     handlers.on(|client, params: WorkingDirectoryGet| in_any_session(client, params.session_id.clone(), params));
     handlers.on(|client, params: WorkingDirectorySet| in_any_session(client, params.session_id.clone(), params));

@@ -30,15 +30,15 @@ export default defineConfig(
     files: ["daemon/**", "bundles/**", "clients/cli/**"],
     languageOptions: { globals: { ...globals["shared-node-browser"], process: "readonly" } },
   },
-  // The engine runs text.js ahead of the other scripts, in their scope.
+  // The engine runs text.js and timers.js ahead of the other scripts, in their scope.
   {
     files: ["daemon/**/*.js"],
-    ignores: ["**/text.js"],
-    languageOptions: { globals: { plain: false, show: false, printer: false } },
+    ignores: ["**/{text,timers}.js"],
+    languageOptions: { globals: { plain: false, show: false, printer: false, timers: false } },
   },
   {
-    files: ["daemon/**/text.js"],
-    rules: { "no-unused-vars": ["error", { varsIgnorePattern: "^(plain|printer|show)$" }] },
+    files: ["daemon/**/{text,timers}.js"],
+    rules: { "no-unused-vars": ["error", { varsIgnorePattern: "^(plain|printer|show|timers)$" }] },
   },
   // Plugins pass each other JSON of any shape.
   { files: ["bundles/**/*.d.ts"], rules: { "@typescript-eslint/no-explicit-any": "off" } },

@@ -69,7 +69,7 @@ test("a long session", async ({ browser, world }) => {
 });
 
 test("a long answer", async ({ page, world }) => {
-  await world.script([Array.from({ length: 50_000 }, (_, at) => (at % 50 ? "ab " : "\n\n")).concat("Finished")]);
+  await world.script([[...Array.from({ length: 50_000 }, (_, at) => (at % 50 ? "ab " : "\n\n")), "Finished"]]);
   await page.goto(world.url);
   await box(page).fill("Go");
   const began = await page.evaluate(() => performance.now());

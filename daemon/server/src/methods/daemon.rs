@@ -14,9 +14,12 @@ use crate::{
     session::validate,
 };
 
+/// A test keeps it equal to what the types give. The text is a third of the size of the code that generates it.
+const CONTRACT: &str = include_str!("../../../../schemas/openrpc.json");
+
 pub fn register(handlers: &mut Handlers<Connection>) {
     handlers.on(initialize).on(shutdown).on(status).on(stop).on(doctor).on(dump).on(plugins);
-    handlers.on(|_, _: Discover| async { Ok(dshd_protocol::schema::openrpc()) });
+    handlers.on(|_, _: Discover| async { Ok(serde_json::from_str(CONTRACT).expect("it is generated as JSON")) });
 }
 
 async fn initialize(client: Client, params: Initialize) -> Result<Initialized> {

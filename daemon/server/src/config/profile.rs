@@ -145,11 +145,12 @@ impl Sources<'_> {
         bundles.chain(self.files.iter().map(|(path, _)| path)).cloned().collect()
     }
 
-    /// Equal for sources that compose to the same rows, and far cheaper to get than those.
+    /// Equal for sources that compose to the same rows, and far cheaper to get than those. The directory is left out:
+    /// only scripts and expressions read it, and a tree with those is never shared between workspaces.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = Xxh3Default::new();
-        let Recipe { profile, patch, cwd, .. } = self.recipe;
-        (profile, &self.bundles, patch, (!patch.is_empty()).then_some(cwd)).hash(&mut hasher);
+        let Recipe { profile, patch, .. } = self.recipe;
+        (profile, &self.bundles, patch).hash(&mut hasher);
         for path in self.files() {
             let mut bytes = Vec::new();
             let read = std::fs::File::open(&path).and_then(|file| file.take(32 << 20).read_to_end(&mut bytes));

@@ -247,16 +247,20 @@ fn files_processes_and_http_obey_the_sandbox_of_the_agent_that_they_are_for() {
 #[test]
 fn a_cancel_reaches_the_signal_and_does_not_wait_for_a_tool_that_ignores_it() {
     let world = with_body(
-        "tool('polite', (_, { signal }) => new Promise(resolve => signal.addEventListener('abort', () => resolve('so far'))))
-         tool('deaf', () => new Promise(() => {}))",
+        "const waits = (name, wait) => tool(name, (_, { agent, signal }) => new Promise(resolve => {
+           wait(signal, resolve)
+           agent.append('mine/waiting')
+           agent.flush()
+         }))
+         waits('polite', (signal, resolve) => signal.addEventListener('abort', () => resolve('so far')))
+         waits('deaf', () => {})",
     );
     for (name, result) in [("polite", "so far"), ("deaf", "Error: it was cancelled")] {
-        // A turn's first call waits for a checkpoint, and would be cancelled before it starts.
-        let model = Model::new(replies![bash("true"), run(name)]);
+        let model = Model::new(replies![run(name)]);
         let mut runtime = world.runtime(&model);
         runtime.prompt(name, "Go.");
-        runtime.until_event("tool/result");
-        runtime.until_event("tool/call");
+        // `tool/call` is logged before the tool starts, and a cancel in between keeps it from starting.
+        runtime.until_event("mine/waiting");
         runtime.call("session/cancel", json!({"sessionId": name}));
         let seen = runtime.until_idle(name);
         assert_eq!(seen.reason()["kind"], "aborted");

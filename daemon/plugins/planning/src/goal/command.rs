@@ -16,6 +16,7 @@ pub async fn apply(ctx: Ctx, _: NoConfig) -> Result<(), Fault> {
                 ("pause", "") => state.change(Change::Pause),
                 ("resume", "") => state.change(Change::Resume),
                 ("clear", "") => state.change(Change::Clear),
+                ("edit", "") => Err("say what the objective is now: /goal edit OBJECTIVE".into()),
                 ("edit", _) if state.goal.as_ref().is_some_and(|goal| goal.phase != GoalPhase::Complete) => {
                     state.change(Change::Edit { objective: Some(rest.into()), max_rounds: None })
                 }

@@ -113,8 +113,9 @@ fn unpack(store: &Checkpoints, header: &Header, path: &Path) -> io::Result<Unpac
         Box::new(file)
     };
     let mut lines = Lines { source: BufReader::new(source), number: 0, room: store.config.max_store_bytes };
-    let recorded: Header = serde_json::from_str(&lines.next()?.unwrap_or_default())
-        .map_err(|_| io::Error::other("it does not begin as a session does; `dsh export` makes such a file"))?;
+    let recorded: Header = serde_json::from_str(&lines.next()?.unwrap_or_default()).map_err(|_| {
+        io::Error::other("it does not begin as a session does; `dsh sessions export --archive` makes one")
+    })?;
     if recorded.version > FORMAT_VERSION {
         return Err(io::Error::other(format!(
             "its format v{} is newer than this release; upgrade dshd",

@@ -81,14 +81,15 @@ impl Ctx {
         Fiber::mount(self, mount)
     }
 
-    /// A child fiber with events and registry entries of its own. What is provided inside stays inside.
+    /// A child fiber with events and registry entries of its own. What is provided inside stays inside, and is
+    /// visible there at once.
     pub fn scope(&self, key: &str) -> Result<(Ctx, ScopeBinder), Error> {
         let scope = Scope::new(Some(self.place.scope.clone()));
         let inside = self.moved(|place| {
             place.scope = scope.clone();
             place.realms = place.realms.layered();
         });
-        Ok((inside.mount_with(Mount::holder(key))?.ctx(), ScopeBinder(scope)))
+        Ok((Fiber::hold(&inside, key)?.ctx(), ScopeBinder(scope)))
     }
 
     /// This context, but with `service` looked up in `realm` and nowhere else.

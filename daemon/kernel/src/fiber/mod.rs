@@ -209,17 +209,32 @@ impl Fiber {
     }
 
     pub(crate) fn root(place: Arc<Place>) -> Self {
-        let root = Self::new(Mount::holder("root"), None, place, Driver::start());
-        let mut state = root.0.state.lock();
-        (state.status, state.epoch, state.busy) = (FiberState::Active, vec![0], false);
-        drop(state);
+        let root = Self::holder("root", None, place, Driver::start());
+        root.0.state.lock().busy = false;
         root
     }
 
     pub(crate) fn mount(parent: &Ctx, mount: Mount) -> Result<Self, Error> {
-        let mut setup = parent.begin()?;
         let driver = parent.fiber.0.driver.clone();
-        let fiber = Self::new(mount, Some(parent.fiber.clone()), parent.place.clone(), driver);
+        Self::attach(parent, Self::new(mount, Some(parent.fiber.clone()), parent.place.clone(), driver))
+    }
+
+    pub(crate) fn hold(parent: &Ctx, label: &str) -> Result<Self, Error> {
+        let driver = parent.fiber.0.driver.clone();
+        Self::attach(parent, Self::holder(label, Some(parent.fiber.clone()), parent.place.clone(), driver))
+    }
+
+    /// It has nothing to load, so it is born active.
+    fn holder(label: &str, parent: Option<Fiber>, place: Arc<Place>, driver: Driver) -> Self {
+        let holder = Self::new(Mount::holder(label), parent, place, driver);
+        let mut state = holder.0.state.lock();
+        (state.status, state.epoch) = (FiberState::Active, vec![0]);
+        drop(state);
+        holder
+    }
+
+    fn attach(parent: &Ctx, fiber: Self) -> Result<Self, Error> {
+        let mut setup = parent.begin()?;
         let child = fiber.clone();
         setup.undo_async(async move { child.dispose().await });
         parent.fiber.0.state.lock().children.insert(fiber.id(), fiber.clone());

@@ -205,3 +205,17 @@ async fn wrapper_of_an_outer_service_may_rest_on_its_users_without_a_reload_loop
     assert_eq!(trace.take(), ["+helper:outer", "+wrapper:outer:helper"]);
     assert_eq!(visible(&session, "word").unwrap(), "wrapper");
 }
+
+#[tokio::test]
+async fn what_a_new_scope_provides_hides_the_outer_service_at_once() {
+    struct Place(&'static str);
+    impl Service for Place {
+        const NAME: &'static str = "place";
+    }
+    let root = Ctx::root();
+    root.provide(Arc::new(Place("here"))).unwrap();
+    let (session, _) = root.scope("session").unwrap();
+    session.provide(Arc::new(Place("there"))).unwrap();
+    let (below, _) = session.scope("below").unwrap();
+    assert_eq!([&root, &session, &below].map(|ctx| ctx.get::<Place>().unwrap().0), ["here", "there", "there"]);
+}

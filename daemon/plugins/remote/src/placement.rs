@@ -127,7 +127,6 @@ impl Row {
             state,
         });
 
-        ctx.fiber().settled().await;
         let (mut leave, id) = (ctx.begin()?, session.id().to_owned());
         leave.undo_async(async move {
             tenancy.0.connected().inspect(|connection| connection.order(0, &Order::Leave(id)));

@@ -226,8 +226,6 @@ impl Gate {
             }
         });
         held.choose_model(live.opener.model.clone());
-        // What a plugin provides in the scope is hidden until the scope is active, and the tree's own would stand in.
-        live.ctx.fiber().ready().await.map_err(|error| ErrorKind::ShuttingDown.error(error))?;
         if let Err(fault) = live.ctx.serial(SessionOpened { session: live.clone(), is_new }).await {
             held.gate.unload(false).await;
             if is_new {

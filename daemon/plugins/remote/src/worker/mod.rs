@@ -79,7 +79,6 @@ async fn serve(providers: Vec<Arc<dyn Plugin>>) -> Result<(), Fault> {
 }
 
 async fn mount(ctx: &Ctx, providers: &[Arc<dyn Plugin>]) -> Result<(), Fault> {
-    ctx.fiber().settled().await;
     for provider in providers {
         ctx.mount(provider.clone(), serde_json::Value::Null)?.settled().await;
     }

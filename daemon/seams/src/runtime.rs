@@ -19,6 +19,8 @@ pub struct Runtime {
     pub home: PathBuf,
     /// Where this process listens, if it is the shared daemon.
     pub socket: Option<PathBuf>,
+    /// The path that it was started from. Once an upgrade has replaced that file, the system no longer tells it.
+    pub program: PathBuf,
     pub env: Arc<Env>,
 }
 

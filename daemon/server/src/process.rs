@@ -120,7 +120,8 @@ async fn run(args: Args, env: Arc<Env>, inherited: Option<Inherited>, builtins: 
     let cwd = std::env::current_dir().context("the current directory is gone")?;
     let named = inherited.as_ref().map(|socket| &socket.path).or(args.socket.as_ref());
     let path = (!args.is_private()).then(|| cwd.join(named.cloned().unwrap_or_else(|| paths::socket(&env))));
-    let runtime = Runtime { home: paths::home(&env), socket: path.clone(), env: env.clone() };
+    let program = std::env::current_exe().context("cannot find this program's own file; is /proc mounted?")?;
+    let runtime = Runtime { home: paths::home(&env), socket: path.clone(), program, env: env.clone() };
     let patch_files = args.patch.iter().map(|file| cwd.join(file)).collect();
     let model = ModelChoice {
         provider: args.provider,

@@ -11,6 +11,7 @@ use dshd_seams::{
     async_trait, blocking,
     credentials::Credentials,
     http::{Http, StatusCode},
+    runtime::Runtime,
 };
 use parking_lot::Mutex;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -106,8 +107,8 @@ impl E2b {
 
     /// Outside the workspace and $TMPDIR, so that no command can replace it.
     async fn upload(&self, envd: &Envd) -> Result<String, String> {
-        let file =
-            self.settings.upload.clone().map_or_else(std::env::current_exe, Ok).map_err(|error| error.to_string())?;
+        let own = || self.ctx.get::<Runtime>().map(|runtime| runtime.program.clone());
+        let file = self.settings.upload.clone().or_else(own).ok_or("the daemon is stopping")?;
         let read =
             blocking(move || std::fs::read(&file).map_err(|error| format!("cannot read {}: {error}", file.display())));
         let path = format!("/tmp/dshd-worker-{}", new_id());

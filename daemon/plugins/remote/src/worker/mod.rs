@@ -66,10 +66,10 @@ pub fn serve_if_asked(providers: fn() -> Vec<Arc<dyn Plugin>>) -> Option<ExitCod
 }
 
 async fn serve(providers: Vec<Arc<dyn Plugin>>) -> Result<(), Fault> {
-    let (ctx, env) = (Ctx::root(), Arc::new(Env::current()));
-    ctx.provide(Arc::new(Runtime { home: paths::home(&env), socket: None, env }))?;
+    let (ctx, env, program) = (Ctx::root(), Arc::new(Env::current()), std::env::current_exe()?);
+    ctx.provide(Arc::new(Runtime { home: paths::home(&env), socket: None, program: program.clone(), env }))?;
     // The next link runs this file outside the sandbox, so commands must not write to it.
-    ctx.provide(Arc::new(Profile { name: "worker".into(), files: std::env::current_exe().into_iter().collect() }))?;
+    ctx.provide(Arc::new(Profile { name: "worker".into(), files: vec![program] }))?;
     mount(&ctx, &providers).await?;
     let ((link, outbox), (env, sessions, calls)) = (Link::new(FIRST_SILENCE), Default::default());
     let worker = Arc::new(Worker { link: link.clone(), ctx, providers, env, sessions, calls });

@@ -12,6 +12,7 @@ use dshd_protocol::{
 };
 use dshd_seams::{
     approval::{ApprovalRequest, require},
+    runtime::Runtime,
     subprocess::{Command, Reader, Writer},
 };
 use serde_json::{Value, json};
@@ -25,7 +26,7 @@ impl Program for Dsh {
     const PROVIDER: &str = "dsh-sdk";
 
     fn command(turn: &Turn) -> Result<Command, Fault> {
-        let own = std::env::current_exe()?.display().to_string();
+        let own = turn.session.ctx().get::<Runtime>().ok_or("the daemon is stopping")?.program.display().to_string();
         let arguments: &[_] = if turn.config.command.is_none() { &["--stdio"] } else { &[] };
         let mut command = launch::command(turn, Some(&own), arguments)?;
         command.env = turn.session.env().0.clone();

@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::{
     history::{History, Node},
     llm::Prepared,
+    store::StoreError,
     tally::Tally,
 };
 
@@ -132,6 +133,11 @@ impl Projection {
             }
         }
         Ok(())
+    }
+
+    /// [`Self::apply`] for an event from the stored log of session `id`.
+    pub fn replay(&mut self, id: &str, event: &Event) -> Result<(), StoreError> {
+        self.apply(event).map_err(|error| StoreError::malformed(id, event, error))
     }
 
     /// The saved text and reasoning of the answer that has not ended.

@@ -93,7 +93,7 @@ impl Keeper {
     }
 
     async fn admit(self: Arc<Self>, request: &Request) -> Result<(), Failure> {
-        let line = self.line(&request.session);
+        let line = line(&request.session);
         let top = line.last().expect("a line begins with its session");
         if top.header().delegator().is_none() && self.limits(top).is_empty() {
             return Ok(());
@@ -110,14 +110,8 @@ impl Keeper {
         .await
     }
 
-    /// The session, then its parents as far as they are loaded.
-    fn line(&self, session: &SessionRef) -> Vec<SessionRef> {
-        let parent = |child: &SessionRef| self.sessions.loaded(child.header().delegator()?);
-        std::iter::successors(Some(session.clone()), parent).take(MAX_DEPTH).collect()
-    }
-
     fn standing(&self, session: &SessionRef, tariff: &Tariff) -> Result<Standing, StoreError> {
-        let top = self.line(session).pop().expect("a line begins with its session");
+        let top = line(session).pop().expect("a line begins with its session");
         let absent = top.local::<Absent>();
         let (mut id, mut head) = (top.id().to_owned(), Member::loaded(&top));
         for _ in 0..MAX_DEPTH {
@@ -154,6 +148,11 @@ impl Keeper {
         absent.0.lock().insert(id.into(), (log, member.clone()));
         Ok(Some(member))
     }
+}
+
+/// The session, then its parents as far as they are loaded.
+fn line(session: &SessionRef) -> Vec<SessionRef> {
+    std::iter::successors(Some(session.clone()), |child| child.parent()).take(MAX_DEPTH).collect()
 }
 
 impl Member {

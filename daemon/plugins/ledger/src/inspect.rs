@@ -63,7 +63,7 @@ impl Inspector for Logs {
                 let is_before = event.seq < attempt.built_at;
                 if is_before {
                     past.note(event);
-                    trail::apply(id, &mut past.log, event)?;
+                    past.log.replay(id, event)?;
                 }
                 Ok(is_before)
             },

@@ -69,7 +69,7 @@ impl Trail {
         };
         let (trail, damage) = family::read(store, id, begin, |trail, event| {
             trail.take(event);
-            apply(id, &mut trail.log, event).map(|()| true)
+            trail.log.replay(id, event).map(|()| true)
         })?;
         Ok(Self { damage, ..trail })
     }
@@ -180,10 +180,6 @@ impl Trail {
             self.rewrite = Some((at, found));
         }
     }
-}
-
-pub fn apply(id: &str, log: &mut Projection, event: &Event) -> Result<()> {
-    log.apply(event).map_err(|error| StoreError::malformed(id, event, error))
 }
 
 pub fn is_conversation(node: &Node) -> bool {

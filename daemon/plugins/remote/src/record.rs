@@ -42,6 +42,5 @@ pub fn hold_back(session: &SessionRef) -> Result<(), Error> {
 }
 
 pub fn unavailable(message: String) -> EndReason {
-    let code = "REMOTE_UNAVAILABLE".into();
-    EndReason::Error { error: Failure { message, code, status: None, provider_retry_after_ms: None } }
+    Failure::new("REMOTE_UNAVAILABLE", message).into()
 }

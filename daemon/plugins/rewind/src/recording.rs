@@ -89,7 +89,7 @@ impl Recording {
 
     /// Refuses a subagent, which has no checkpoints of its own.
     pub fn of_a_root(self) -> Result<Self, Error> {
-        match self.header.parent_session.as_ref().filter(|_| self.header.delegation_depth > 0) {
+        match self.header.delegator() {
             Some(parent) => Err(ErrorKind::InvalidParams
                 .error(format!("this is a subagent, whose changes count as its parent's; name \"{parent}\""))),
             None => Ok(self),

@@ -2,11 +2,13 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use dshd_protocol::{Error, ErrorKind};
+use dshd_seams::durable;
 use serde_json::{Value, json};
 
 use super::{
@@ -112,16 +114,8 @@ fn rewrite(path: &Path, change: impl FnOnce(&str) -> Result<String, Error>) -> R
     if malformed {
         return Err(bad(format!("{} is not Unicode text; save it as UTF-8", path.display())));
     }
-    let text = change(&text)?;
-    let save = || {
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(text.as_bytes())?;
-        fs::metadata(&real).into_iter().try_for_each(|old| file.as_file().set_permissions(old.permissions()))?;
-        file.as_file().sync_all()?;
-        file.persist(&real)?;
-        lock.sync_all()
-    };
-    save().map_err(failed)
+    let mode = fs::metadata(&real).map_or(durable::PRIVATE, |old| old.mode());
+    durable::replace(&real, change(&text)?.as_bytes(), mode).map_err(failed)
 }
 
 fn cannot_save(path: &Path) -> impl Fn(io::Error) -> Error + Copy {

@@ -5,14 +5,13 @@ use std::{collections::VecDeque, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use dshd_protocol::{
     ErrorKind,
-    events::SessionTree,
     methods::*,
     notifications::{Change, Status},
     peer::Handlers,
 };
 use dshd_seams::{attachments::Attachments, blocking, index::SessionIndex, store::Store};
 
-use super::{Client, Result};
+use super::{Client, Result, plugins::with};
 use crate::{connection::Connection, session};
 
 const PAGE_BYTES: usize = 8 << 20;
@@ -147,11 +146,10 @@ async fn search(client: Client, params: SessionSearch) -> Result<SearchResults> 
 }
 
 async fn attachment(client: Client, params: AttachmentGet) -> Result<AttachmentData> {
-    let mounted = client.host.tree(&*client.opener()?, SessionTree::default()).await?;
-    let missing = || ErrorKind::Unavailable.error("no plugin provides `attachments`; enable its row");
-    let store = mounted.ctx.get::<dyn Attachments>().ok_or_else(missing)?;
-    let bytes = blocking(move || store.load(&params.attachment)).await;
-    Ok(AttachmentData { data: BASE64_STANDARD.encode(bytes.map_err(|error| ErrorKind::NotFound.error(error))?) })
+    let load = move |store: Arc<dyn Attachments>| {
+        store.load(&params.attachment).map_err(|error| ErrorKind::NotFound.error(error))
+    };
+    Ok(AttachmentData { data: BASE64_STANDARD.encode(with(&client, load).await?) })
 }
 
 async fn verify(client: Client, params: LogVerify) -> Result<LogReport> {

@@ -6,6 +6,7 @@ mod guests;
 mod history;
 mod ledger;
 mod models;
+mod plugins;
 mod served;
 mod session;
 

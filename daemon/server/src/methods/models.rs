@@ -11,7 +11,7 @@ use dshd_protocol::{
 };
 use dshd_seams::{credentials::Credentials, llm::Llm};
 
-use super::{Client, Result};
+use super::{Client, Result, plugins::service};
 use crate::connection::Connection;
 
 pub fn register(handlers: &mut Handlers<Connection>) {
@@ -82,8 +82,7 @@ async fn set_key(client: Client, CredentialSet { name, secret }: CredentialSet) 
     if secret.is_empty() || !secret.chars().all(|c| c.is_ascii_graphic()) {
         return Err(ErrorKind::InvalidParams.error("a key is one word of ASCII; copy it again, and nothing with it"));
     }
-    let mounted = client.host.tree(&opener, SessionTree::default()).await?;
-    let missing = || ErrorKind::Unavailable.error("no plugin provides `credentials`; enable its row");
-    let file = mounted.ctx.get::<dyn Credentials>().ok_or_else(missing)?.save(&name, secret.into()).await?;
+    let (credentials, _tree) = service::<dyn Credentials>(&client).await?;
+    let file = credentials.save(&name, secret.into()).await?;
     Ok(CredentialSaved { file: file.to_string_lossy().into(), is_shadowed: opener.env.get(&name).is_some() })
 }

@@ -2,13 +2,13 @@
 
 use std::{path::Path, sync::Arc};
 
-use dshd_protocol::{ErrorKind, Method, methods::*, notifications::Change, peer::Handlers};
+use dshd_protocol::{Method, methods::*, notifications::Change, peer::Handlers};
 use dshd_seams::{
     SessionRef, async_trait, blocking,
     caller::{Called, Caller, Start},
 };
 
-use super::{Client, Result, session};
+use super::{Client, Result, plugins::forward, session};
 use crate::connection::{Connection, Opener};
 
 pub fn register(handlers: &mut Handlers<Connection>) {
@@ -17,12 +17,8 @@ pub fn register(handlers: &mut Handlers<Connection>) {
 }
 
 async fn call<M: Method>(client: Client, params: M) -> Result<M::Result> {
-    let internal = |error: &dyn std::fmt::Display| ErrorKind::Internal.error(error);
-    let params = serde_json::value::to_raw_value(&params).map_err(|error| internal(&error))?;
     let (root, caller) = (client.host.root.clone(), Arc::new(Acting { opener: client.opener()?, client }));
-    let answer = root.serial(Called { caller, method: M::NAME, params }).await.map_err(|fault| internal(&fault))?;
-    let unserved = || ErrorKind::Unavailable.error(format!("no row of the daemon serves `{}`", M::NAME));
-    serde_json::from_value(answer.ok_or_else(unserved)??).map_err(|error| internal(&error))
+    forward((&root, "the daemon"), params, |params| Called { caller, method: M::NAME, params }).await
 }
 
 struct Acting {

@@ -11,7 +11,7 @@ use dshd_seams::{
     session::Invoke,
 };
 
-use super::{Client, Result};
+use super::{Client, Result, plugins::forward};
 use crate::{
     connection::{Connection, Opener},
     session::{self, Held, validate},
@@ -50,14 +50,9 @@ async fn opened(client: &Client, held: Held) -> Result<SessionOpened> {
     held.commit().await.map(|()| opened)
 }
 
-/// Hands a method to the plugin that serves it.
 async fn invoke<M: Method>(session: SessionRef, params: M) -> Result<M::Result> {
-    let internal = |error: &dyn std::fmt::Display| ErrorKind::Internal.error(error);
-    let params = serde_json::value::to_raw_value(&params).map_err(|error| internal(&error))?;
-    let answer = session.ctx().clone().serial(Invoke { session, method: M::NAME, params }).await;
-    let unserved = || ErrorKind::Unavailable.error(format!("no plugin of this session serves `{}`", M::NAME));
-    serde_json::from_value(answer.map_err(|fault| internal(&fault))?.ok_or_else(unserved)??)
-        .map_err(|error| internal(&error))
+    let ctx = session.ctx().clone();
+    forward((&ctx, "this session"), params, |params| Invoke { session, method: M::NAME, params }).await
 }
 
 async fn in_any_session<M: Method>(client: Client, id: String, params: M) -> Result<M::Result> {
@@ -123,7 +118,7 @@ pub async fn delete(client: Client, SessionDelete { session_id: id }: SessionDel
     gate.unload(false).await;
     let spender = id.clone();
     // A full disk or a broken config must not keep a user from deleting.
-    if let Err(error) = super::ledger::with(&client, move |daily: Arc<dyn DailyBudget>| daily.keep(&spender)).await {
+    if let Err(error) = super::plugins::with(&client, move |daily: Arc<dyn DailyBudget>| daily.keep(&spender)).await {
         tracing::debug!(session = id, "what it spent today is not kept: {error}");
     }
     gate.remove_log().await?;

@@ -54,7 +54,7 @@ pub fn restore(store: &dyn Store, path: &Path) -> Result<String, Error> {
     let header = header.ok_or_else(|| invalid(&"its first line is not the header of a log of this release"))?;
     let lines = Lines { first_seq: 0, text: lines.flat_map(|line| [line, "\n"]).collect() };
     let (id, mut projection) = (&header.id, dshd_seams::projection::Projection::default());
-    let checked = lines.events(id).try_for_each(|event| super::loading::apply(id, &mut projection, &event?));
+    let checked = lines.events(id).try_for_each(|event| projection.replay(id, &event?));
     checked.map_err(|error| match error {
         StoreError::Damaged { problem, .. } => invalid(&problem),
         error => error.into(),
@@ -88,7 +88,7 @@ pub fn verify(store: &dyn Store, id: &str) -> Result<LogReport, Error> {
                             .push(format!("the request at event {} does not match the events before it", event.seq));
                     }
                 }
-                super::loading::apply(id, &mut projection, &event)?;
+                projection.replay(id, &event)?;
                 report.events += 1;
             }
         }

@@ -3,7 +3,7 @@
 use std::{ops::Deref, sync::Arc, time::Instant};
 
 use dshd_protocol::{
-    Error, ErrorKind, Event, Header,
+    Error, ErrorKind, Header,
     events::{AbortReason, EndReason, ModelChoice, SessionEndSeed, SessionTree},
     notifications::Change,
 };
@@ -185,7 +185,7 @@ impl Gate {
         blocking(move || {
             let mut projection = Projection::default();
             let log = store
-                .open(&id, &mut |lines| lines.events(&id).try_for_each(|event| apply(&id, &mut projection, &event?)))?;
+                .open(&id, &mut |lines| lines.events(&id).try_for_each(|event| projection.replay(&id, &event?)))?;
             Ok((log, projection))
         })
         .await
@@ -237,10 +237,6 @@ impl Gate {
         tracing::debug!(session = live.header.id, "loaded");
         Ok(held)
     }
-}
-
-pub fn apply(id: &str, projection: &mut Projection, event: &Event) -> Result<(), StoreError> {
-    projection.apply(event).map_err(|error| StoreError::malformed(id, event, error))
 }
 
 /// Refuses a model that the tree cannot serve.

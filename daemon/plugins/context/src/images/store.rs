@@ -1,8 +1,8 @@
 //! `attachment-local`: images in `$DSH_HOME/dshd/attachments`, each named by its SHA-256.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io::{self, Cursor, Write},
+    fs::{self, DirBuilder},
+    io::{self, Cursor},
     num::NonZeroU32,
     os::unix::fs::DirBuilderExt,
     path::PathBuf,
@@ -13,6 +13,7 @@ use dshd_kernel::{Ctx, Fault};
 use dshd_protocol::{Attachment, paths};
 use dshd_seams::{
     attachments::{Attachments, MAX_IMAGE_BYTES},
+    durable,
     runtime::Runtime,
 };
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, metadata::Orientation};
@@ -66,11 +67,8 @@ impl Attachments for Local {
         let (bytes, format, (width, height)) = self.normalise(image).map_err(unusable)?;
         let name = hash(&bytes);
         DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-        file.write_all(&bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(self.directory.join(&name))?;
-        self.directory.ancestors().take(2).try_for_each(|directory| File::open(directory)?.sync_all())?;
+        durable::replace(&self.directory.join(&name), &bytes, durable::PRIVATE)?;
+        self.directory.parent().map_or(Ok(()), durable::sync_directory)?;
         let (attachment_id, media_type) = (format!("sha256:{name}"), format.to_mime_type().into());
         Ok(Attachment { attachment_id, media_type, width, height, bytes: bytes.len() as u64 })
     }

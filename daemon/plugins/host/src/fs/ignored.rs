@@ -1,7 +1,6 @@
 //! Which files a search leaves out: those that ignore files exclude, unless the search names them.
 
 use std::{
-    collections::VecDeque,
     ffi::{OsStr, OsString},
     io::Read,
     os::unix::ffi::OsStrExt,
@@ -9,8 +8,8 @@ use std::{
     sync::Arc,
 };
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use parking_lot::Mutex;
+use dshd_seams::gitignore;
+use ignore::gitignore::Gitignore;
 use rustix::fs::OFlags;
 
 use super::{Access, Place, text};
@@ -19,9 +18,6 @@ const STORES: [&str; 4] = [".git", ".hg", ".svn", ".jj"];
 /// Each entry of a directory that brings rules, with the file that holds them. The later ones win.
 pub const SOURCES: [(&str, &str); 4] =
     [(".git", ".git/info/exclude"), (".gitignore", ".gitignore"), (".ignore", ".ignore"), (".rgignore", ".rgignore")];
-const MAX_RULE_BYTES: u64 = 1 << 20;
-const MAX_KEPT_RULE_BYTES: usize = 16 << 10;
-const MAX_KEPT_LAYERS: usize = 16;
 
 /// The rules in force in a directory.
 #[derive(Clone, Default)]
@@ -61,7 +57,7 @@ impl Rules {
             self.layers.clear();
         }
         let texts: Vec<_> = sources.iter().filter_map(|(_, file)| load(access, &dir.join(file))).collect();
-        self.layers.extend(compile(dir, texts.join(&b'\n')));
+        self.layers.extend(gitignore::compile(dir, texts.join(&b'\n')));
     }
 
     /// The rules to go on with in a subdirectory, unless it is left out.
@@ -103,29 +99,9 @@ enum Verdict {
     Named,
 }
 
-/// Compiling a usual `.gitignore` takes longer than searching a small tree, so the last few are kept.
-fn compile(dir: &Path, source: Vec<u8>) -> Option<Arc<Gitignore>> {
-    static RECENT: Mutex<VecDeque<(Vec<u8>, Arc<Gitignore>)>> = Mutex::new(VecDeque::new());
-    if source.is_empty() {
-        return None;
-    } else if let Some((_, layer)) = RECENT.lock().iter().find(|(seen, layer)| *seen == source && layer.path() == dir) {
-        return Some(layer.clone());
-    }
-    let mut builder = GitignoreBuilder::new(dir);
-    // Like git, this passes over a line that is no pattern.
-    String::from_utf8_lossy(&source).lines().for_each(|line| drop(builder.add_line(None, line)));
-    let layer = Arc::new(builder.build().ok().filter(|layer| !layer.is_empty())?);
-    if source.len() <= MAX_KEPT_RULE_BYTES {
-        let mut recent = RECENT.lock();
-        recent.push_front((source, layer.clone()));
-        recent.truncate(MAX_KEPT_LAYERS);
-    }
-    Some(layer)
-}
-
 /// An ignore file comes with a repository, so it is opened with the same care as any other.
 fn load(access: &Access, path: &Path) -> Option<Vec<u8>> {
     let (file, _) = Place::find(access, path).ok()?.open(access, OFlags::RDONLY).ok()?;
     let mut bytes = Vec::new();
-    text::decoded(file).take(MAX_RULE_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
+    text::decoded(file).take(gitignore::MAX_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
 }

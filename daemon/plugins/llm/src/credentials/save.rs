@@ -3,10 +3,10 @@
 use std::{
     error::Error,
     fs::{self, File},
-    io::Write,
     path::{Path, PathBuf},
 };
 
+use dshd_seams::durable;
 use serde_json::{Map, Value};
 
 use super::{STORE, read};
@@ -40,12 +40,7 @@ fn rewrite(path: &Path, name: &str, key: &str) -> Result<(), Box<dyn Error>> {
         return Err("`refs` should map names to keys; mend it first".into());
     }
     refs[name] = key.into();
-    // A temporary file has mode 0600.
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(serde_saphyr::to_string(&entries)?.as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(turn.sync_all()?)
+    Ok(durable::replace(path, serde_saphyr::to_string(&entries)?.as_bytes(), durable::PRIVATE)?)
 }
 
 #[cfg(test)]

@@ -2,14 +2,14 @@
 
 use std::{fs::File, io::Read, os::fd::AsFd, path::Path, sync::Arc};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use dshd_seams::gitignore;
+use ignore::gitignore::Gitignore;
 use rustix::fs::OFlags;
 
 use super::{locate, open_at};
 
 /// Each entry of a directory that brings rules, with the file that holds them. The later one wins.
 const SOURCES: [(&str, &str); 2] = [(".git", ".git/info/exclude"), (".gitignore", ".gitignore")];
-const MAX_RULE_BYTES: u64 = 1 << 20;
 
 /// The rules in force in a directory, the outermost first.
 #[derive(Clone, Default)]
@@ -38,15 +38,10 @@ impl Rules {
         for (_, source) in SOURCES.iter().filter(|(entry, _)| has(entry)) {
             let file = locate(&directory, source.as_ref()).and_then(|(at, name)| open_at(at, name, OFlags::RDONLY));
             let mut bytes = Vec::new();
-            let _ = file.and_then(|file| File::from(file).take(MAX_RULE_BYTES).read_to_end(&mut bytes));
+            let _ = file.and_then(|file| File::from(file).take(gitignore::MAX_BYTES).read_to_end(&mut bytes));
             text.push(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned());
         }
-        if !text.is_empty() {
-            let mut builder = GitignoreBuilder::new(path);
-            // Like git, this passes over a line that is no pattern.
-            text.iter().flat_map(|text| text.lines()).for_each(|line| drop(builder.add_line(None, line)));
-            rules.0.extend(builder.build().ok().filter(|layer| !layer.is_empty()).map(Arc::new));
-        }
+        rules.0.extend(gitignore::compile(path, text.join("\n").into()));
         rules
     }
 

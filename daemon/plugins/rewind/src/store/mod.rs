@@ -7,7 +7,7 @@ mod shelf;
 use std::{
     collections::HashMap,
     fs::{File, OpenOptions},
-    io::{self, Write},
+    io,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::{Arc, Weak},
@@ -131,17 +131,4 @@ fn private() -> OpenOptions {
 
 pub fn open_private(path: &Path) -> io::Result<File> {
     private().read(true).write(true).open(path)
-}
-
-fn sync_directory(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()
-}
-
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let directory = path.parent().expect("a file is in a directory");
-    let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    sync_directory(directory)
 }

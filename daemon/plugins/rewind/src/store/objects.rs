@@ -10,10 +10,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use dshd_seams::durable::{PRIVATE, replace, sync_directory};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{open_private, sync_directory};
+use super::open_private;
 
 /// No content is larger, whatever the config says.
 pub const MAX_OBJECT_BYTES: usize = 256 << 20;
@@ -133,7 +134,7 @@ impl Objects {
             end += u64::from(size);
         }
         pack.into_inner()?.persist(self.directory.join(&name))?.sync_all()?;
-        super::replace(&self.directory.join("index"), &[&generation.to_le_bytes()[..], &encode(&places)].concat())?;
+        replace(&self.directory.join("index"), &[&generation.to_le_bytes()[..], &encode(&places)].concat(), PRIVATE)?;
         // Earlier packs, and what a crash left of an earlier try.
         for entry in fs::read_dir(&self.directory)? {
             let other = entry?.file_name().to_string_lossy().into_owned();

@@ -8,9 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use dshd_seams::durable::{PRIVATE, replace, sync_directory};
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Objects, open_private, private, replace, sync_directory};
+use super::{Id, Objects, open_private, private};
 
 /// A stretch of time in which a session may have changed files: a turn, or a rewind.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -119,7 +120,7 @@ impl Shelf {
     }
 
     pub fn rewrite(&self, spans: &[Span]) -> io::Result<()> {
-        replace(&self.directory.join("journal"), &encode(spans)?)
+        replace(&self.directory.join("journal"), &encode(spans)?, PRIVATE)
     }
 
     /// The rename keeps whoever comes next from finding half a shelf.

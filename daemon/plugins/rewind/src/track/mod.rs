@@ -11,7 +11,7 @@ use dshd_seams::{
     SessionRef,
     agent::Turn,
     fs::Observed,
-    session::{Appended, SessionClosing, SessionOpened, Sessions},
+    session::{Appended, SessionClosing, SessionOpened},
     tools::{Execute, PostExecute, ToolError},
 };
 use span::Tracker;
@@ -115,11 +115,7 @@ struct Member {
 impl Member {
     /// Absent in a scratch copy.
     fn of(session: &SessionRef) -> Option<Self> {
-        let parent = |child: &SessionRef| {
-            let id = child.header().parent_session.as_ref().filter(|_| child.header().delegation_depth > 0)?;
-            child.ctx().get::<dyn Sessions>()?.loaded(id)
-        };
-        let root = std::iter::successors(Some(session.clone()), parent).last()?;
+        let root = std::iter::successors(Some(session.clone()), |child| child.parent()).last()?;
         (!scratch::is_scratch(root.header())).then(|| Self {
             tracker: root.local(),
             is_child: root.id() != session.id(),

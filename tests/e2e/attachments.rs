@@ -103,6 +103,25 @@ fn images_reach_the_model_in_each_format_also_after_a_restart() {
 }
 
 #[test]
+fn an_image_goes_with_the_last_session_that_shows_it() {
+    let (world, model) = (World::new(), Model::new(replies![text("ok"), read_image("own.png")]));
+    let stored = || std::fs::read_dir(world.home.join("dshd/attachments")).unwrap().count();
+    world.put("own.png", picture(5, 5, ImageFormat::Png));
+    let mut runtime = world.runtime(&model);
+    runtime.call("session/prompt", with_image(&BASE64_STANDARD.encode(picture(3, 2, ImageFormat::Png))));
+    runtime.until_idle("s");
+    let fork = runtime.call("session/fork", json!({"sessionId": "s"}))["sessionId"].take();
+    runtime.turn("s", "And the file.");
+    assert_eq!(stored(), 2);
+    runtime.call("session/delete", json!({"sessionId": "s"}));
+    assert_eq!(stored(), 1);
+    runtime.turn(fork.as_str().unwrap(), "Again.");
+    assert_eq!(typed(&model.last().json(), "image").len(), 1);
+    runtime.call("session/delete", json!({"sessionId": fork}));
+    assert_eq!(stored(), 0);
+}
+
+#[test]
 fn what_is_not_a_whole_image_is_refused_before_it_is_logged() {
     let (world, model, png) = (
         World::new(),

@@ -218,3 +218,31 @@ fn headless_waits_for_children_and_denies_their_approvals_at_once() {
     assert_eq!(world.dsh(&model, &["headless", "Go."]).ok(), "Heard.\n");
     assert_contains(&model.requests().into_iter().rfind(is_childs).unwrap().results()[0], "nobody can approve");
 }
+
+#[test]
+fn subagents_are_deleted_with_their_parent_and_not_with_its_fork() {
+    let (paused, _resume) = Reply::paused("CHILD-");
+    let children = Mutex::new([text("FIRST").into(), paused].into_iter());
+    let calls = Mutex::new(vec!["Once more.", "Begin."]);
+    let world = World::new();
+    let model = Model::with(move |request| match is_childs(request) {
+        true => children.lock().unwrap().next().unwrap(),
+        false if calls.lock().unwrap().pop_if(|prompt| request.body.contains(*prompt)).is_some() => {
+            delegate("subagent").into()
+        }
+        false => text("done").into(),
+    });
+    let daemon = world.daemon(&model);
+    let mut client = daemon.client();
+    let done = child_id(&settle(&mut client, "Begin."));
+    let fork = |client: &mut Client| client.call("session/fork", json!({"sessionId": "s"}))["sessionId"].take();
+    let (gone, kept) = (fork(&mut client), fork(&mut client));
+    client.call("session/delete", json!({"sessionId": gone}));
+    assert!(world.log_path(&done).exists());
+
+    client.prompt("s", "Once more.");
+    client.until(|frame| frame["params"]["text"] == "CHILD-");
+    world.dsh(&model, &["sessions", "delete", "s", &done]).ok();
+    let left = client.call("session/list", json!({}))["sessions"].take();
+    assert_eq!(left.as_array().unwrap().iter().map(|info| &info["sessionId"]).collect::<Vec<_>>(), [&kept]);
+}

@@ -62,11 +62,7 @@ pub struct Called {
     pub params: Box<RawValue>,
 }
 
-/// A session's log has been deleted. Listeners remove what they keep of it.
-pub struct Deleted(pub String);
-
 event!(Hook "runtime/invoke": Called, Answer = Result<Value, Error>);
-event!(Hook "session/deleted": Deleted, Answer = ());
 
 /// Serves the method `M`. `ctx` must be that of a daemon row.
 pub fn serve<M: Method, A>(

@@ -22,9 +22,6 @@ pub trait SessionIndex: Send + Sync + 'static {
 
     /// What was spent by each session whose log changed at `since` or later, in Unix milliseconds.
     fn accounts(&self, since: u64) -> Result<Vec<Account>, Error>;
-
-    /// Removes all that the index holds of a deleted session.
-    fn forget(&self, id: &str) -> Result<(), Error>;
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -21,7 +21,4 @@ pub trait Accountant: Send + Sync + 'static {
 pub trait DailyBudget: Send + Sync + 'static {
     /// Today's, with no session's.
     fn status(&self) -> Result<Budgets, Error>;
-
-    /// Keeps on the books what a session spent today, since its log is about to be deleted.
-    fn keep(&self, id: &str) -> Result<(), Error>;
 }

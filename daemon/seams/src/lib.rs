@@ -25,6 +25,7 @@ pub mod attachments;
 pub mod caller;
 pub mod commands;
 pub mod credentials;
+pub mod deletion;
 pub mod draft;
 pub mod durable;
 pub mod files;

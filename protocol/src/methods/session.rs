@@ -62,7 +62,7 @@ wire! {
         pub session_id: String,
     }
 
-    /// Closes a session and removes its log.
+    /// Closes a session and removes its log, with its subagents, checkpoints and images. Forks stay.
     pub struct SessionDelete {
         pub session_id: String,
     }

@@ -151,7 +151,11 @@ async fn execute(client: &Client, command: Command, json: bool) -> Result<()> {
                 ids.insert(resolve(client, session).await?);
             }
             for id in &ids {
-                client.call(&SessionDelete { session_id: id.clone() }).await?;
+                match client.call(&SessionDelete { session_id: id.clone() }).await {
+                    // A subagent may have gone with its parent.
+                    Err(error) if error.kind != ErrorKind::NotFound => return Err(error.into()),
+                    _ => {}
+                }
             }
             ids.iter().try_for_each(|id| report(json, &json!({"sessionId": id}), format!("deleted {id}")))
         }

@@ -168,8 +168,8 @@ export const zh = {
   "The conversation goes on in a fork. This session stays as it is.": "对话将在一个分叉中继续，当前会话保持不变。",
   "The daemon cannot be reached": "无法连接守护进程",
   "the environment": "环境变量",
-  "The log of “{title}” is removed for good. Its workspace stays as it is.":
-    "“{title}”的日志将被永久删除，工作区保持不变。",
+  "“{title}” is removed for good, with its subagents and checkpoints. Its workspace stays as it is.":
+    "“{title}”及其子代理和检查点将被永久删除，工作区保持不变。",
   "The turn was interrupted.": "本轮被中断。",
   Theme: "主题",
   "These sessions do not diverge.": "这两个会话没有分歧。",

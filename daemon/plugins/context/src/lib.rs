@@ -17,7 +17,7 @@ pub fn plugins() -> Vec<Arc<dyn Plugin>> {
         plugin("compaction-tool-result-pruner", &[], prune::apply),
         plugin("tool-history-search", &["tools"], search::apply),
         plugin("file-reference-local", &["tools"], references::apply),
-        plugin("attachment-local", &["runtime"], images::store::apply),
+        plugin("attachment-local", &["runtime", "sessionPersistence"], images::store::apply),
         plugin("prompt-images", &["attachments", "llm"], images::prompts),
         plugin("tool-read-image", &["attachments", "llm", "tools"], images::tool),
         plugin("compaction-image-offload", &[], images::offload::apply),

@@ -20,6 +20,7 @@ use dshd_protocol::{
     paths,
 };
 use dshd_seams::{
+    deletion::Deleting,
     index::{Account, SessionIndex},
     runtime::Runtime,
     store::{Store, StoreError},
@@ -30,7 +31,12 @@ const MAX_QUERY_BYTES: usize = 4096;
 pub fn plugins() -> Vec<Arc<dyn Plugin>> {
     vec![plugin("session-index", &["runtime", "sessionPersistence"], |ctx, _: NoConfig| async move {
         let database = Database(paths::state(&ctx.service::<Runtime>()?.home).join("index.sqlite"));
-        ctx.provide::<dyn SessionIndex>(Arc::new(Index { database, store: ctx.service()? }))?;
+        let index = Arc::new(Index { database, store: ctx.service()? });
+        ctx.provide::<dyn SessionIndex>(index.clone())?;
+        ctx.on(move |deleting: &Deleting| {
+            let (index, id) = (index.clone(), deleting.id.clone());
+            deleting.afterwards(move || Ok(index.forget(&id)?));
+        })?;
         Ok(())
     })]
 }
@@ -74,7 +80,9 @@ impl SessionIndex for Index {
         let logs = self.store.list()?;
         self.database.with_or_without(|db| accounts::changed_since(db, &*self.store, &logs, since))
     }
+}
 
+impl Index {
     fn forget(&self, id: &str) -> Result<(), Error> {
         if !self.database.0.exists() {
             return Ok(());

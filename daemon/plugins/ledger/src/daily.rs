@@ -15,7 +15,8 @@ use dshd_protocol::{
     paths,
 };
 use dshd_seams::{
-    SessionRef, blocking, ledger::DailyBudget, llm::LlmAttempt, runtime::Runtime, session::Appended, store::Store,
+    SessionRef, blocking, deletion::Deleting, ledger::DailyBudget, llm::LlmAttempt, runtime::Runtime,
+    session::Appended, store::Store,
 };
 use jiff::ZonedDateTime;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -50,6 +51,10 @@ pub async fn apply(ctx: Ctx, limits: Limits) -> Result<(), Fault> {
     let daily = Daily { limits: limits.check()?, store: ctx.service()?, runtime: ctx.service()?, ctx: ctx.clone() };
     let daily = Arc::new(daily);
     ctx.provide::<dyn DailyBudget>(daily.clone())?;
+    let own = daily.clone();
+    ctx.on(move |Deleting { id, .. }| {
+        own.keep(id).unwrap_or_else(|error| tracing::debug!(session = id, "what it spent today is not kept: {error}"));
+    })?;
     if limits.is_empty() {
         return Ok(());
     }
@@ -117,6 +122,19 @@ impl Daily {
         })
     }
 
+    /// Keeps on the books what a session spent today, since its log is about to go.
+    fn keep(&self, id: &str) -> Result<(), Error> {
+        let (_, start) = self.today_at();
+        if self.store.stat(id)?.modified / 1_000_000 < start {
+            return Ok(());
+        }
+        let Some((header, tally)) = family::stored(&*self.store, id)? else { return Ok(()) };
+        self.in_book(|book| {
+            book.enter(book::key(id, header.created_at), &tally.entries);
+            Ok(())
+        })
+    }
+
     fn audit(&self) -> Result<(), Error> {
         let mut audited = AUDITED.lock();
         let (path, start) = self.today_at();
@@ -161,18 +179,6 @@ impl DailyBudget for Daily {
             daily: self.standing(&tariff)?.report(&tariff),
             day: self.today().date().to_string(),
             time_zone: tariff.zone.name(),
-        })
-    }
-
-    fn keep(&self, id: &str) -> Result<(), Error> {
-        let (_, start) = self.today_at();
-        if self.store.stat(id)?.modified / 1_000_000 < start {
-            return Ok(());
-        }
-        let Some((header, tally)) = family::stored(&*self.store, id)? else { return Ok(()) };
-        self.in_book(|book| {
-            book.enter(book::key(id, header.created_at), &tally.entries);
-            Ok(())
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod config;
 mod daemon;
+mod delete;
 mod guests;
 mod history;
 mod ledger;
@@ -29,6 +30,7 @@ pub fn handlers() -> Handlers<Connection> {
     handlers.barrier(Initialize::NAME).barrier(Shutdown::NAME).barrier(DaemonStop::NAME);
     config::register(&mut handlers);
     daemon::register(&mut handlers);
+    delete::register(&mut handlers);
     guests::register(&mut handlers);
     history::register(&mut handlers);
     ledger::register(&mut handlers);

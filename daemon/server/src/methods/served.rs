@@ -68,7 +68,7 @@ impl Caller for Acting {
     }
 
     async fn delete(&self, id: &str) -> Result<()> {
-        session::delete(self.client.clone(), SessionDelete { session_id: id.into() }).await.map(drop)
+        super::delete::delete(self.client.clone(), SessionDelete { session_id: id.into() }).await.map(drop)
     }
 
     fn announce(&self, id: &str) {

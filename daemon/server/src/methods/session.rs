@@ -3,13 +3,9 @@
 use std::sync::Arc;
 
 use dshd_protocol::{
-    ErrorKind, Event, EventData, Header, Message, Method, Role, Source, events::*, methods::*, new_id,
-    notifications::Change, peer::Handlers,
+    ErrorKind, Event, EventData, Header, Message, Method, Role, Source, events::*, methods::*, new_id, peer::Handlers,
 };
-use dshd_seams::{
-    Session, SessionRef, agent::Input, blocking, caller::Deleted, index::SessionIndex, ledger::DailyBudget,
-    session::Invoke,
-};
+use dshd_seams::{Session, SessionRef, agent::Input, blocking, session::Invoke};
 
 use super::{Client, Result, plugins::forward};
 use crate::{
@@ -22,7 +18,7 @@ const MAX_QUEUED: usize = 1024;
 const MAX_TITLE_BYTES: usize = 1024;
 
 pub fn register(handlers: &mut Handlers<Connection>) {
-    handlers.on(create).on(resume).on(fork).on(close).on(delete).on(prompt).on(cancel).on(configure).on(rename);
+    handlers.on(create).on(resume).on(fork).on(close).on(prompt).on(cancel).on(configure).on(rename);
     handlers.on(approvals).on(approve).on(answer);
     handlers.on(|client, params: CommandList| in_any_session(client, params.session_id.clone(), params));
     handlers.on(|client, params: CommandRun| in_any_session(client, params.session_id.clone(), params));
@@ -110,27 +106,6 @@ pub async fn close(client: Client, params: SessionClose) -> Result {
 async fn stored(client: &Client, id: &str) -> Result<()> {
     let (store, id) = (client.host.store()?, id.to_owned());
     Ok(blocking(move || store.stat(&id).map(drop)).await?)
-}
-
-pub async fn delete(client: Client, SessionDelete { session_id: id }: SessionDelete) -> Result {
-    client.opener()?;
-    let gate = client.host.enter(&id).await?;
-    gate.unload(false).await;
-    let spender = id.clone();
-    // A full disk or a broken config must not keep a user from deleting.
-    if let Err(error) = super::plugins::with(&client, move |daily: Arc<dyn DailyBudget>| daily.keep(&spender)).await {
-        tracing::debug!(session = id, "what it spent today is not kept: {error}");
-    }
-    gate.remove_log().await?;
-    gate.slot.feed.connections().iter().for_each(|follower| follower.unfollow(&id));
-    client.host.watchers.tell(&id, Change::Deleted);
-    for fault in client.host.root.parallel(Deleted(id.clone())).await.err().into_iter().flatten() {
-        tracing::error!(session = id, "a plugin failed to remove what it kept: {fault}");
-    }
-    if let Some(index) = client.host.root.get::<dyn SessionIndex>() {
-        blocking(move || index.forget(&id)).await?;
-    }
-    Ok(Empty {})
 }
 
 async fn prompt(client: Client, params: SessionPrompt) -> Result<Prompted> {

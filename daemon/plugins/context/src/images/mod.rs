@@ -1,5 +1,6 @@
 //! How images enter a conversation: in a prompt (`prompt-images`), or by `read_image` (`tool-read-image`).
 
+mod collect;
 pub mod offload;
 pub mod store;
 

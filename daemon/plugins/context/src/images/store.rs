@@ -15,12 +15,17 @@ use dshd_seams::{
     attachments::{Attachments, MAX_IMAGE_BYTES},
     durable,
     runtime::Runtime,
+    store::Store,
 };
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, metadata::Orientation};
 use ring::digest::{SHA256, digest};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::collect;
+
+/// How an attachment's id begins.
+pub const PREFIX: &str = "sha256:";
 /// In base64 this is Anthropic's limit of 5 MB.
 const MAX_STORED_BYTES: usize = 3_750_000;
 /// Room for a photo of 64 megapixels.
@@ -46,12 +51,19 @@ struct Local {
 
 pub async fn apply(ctx: Ctx, config: Config) -> Result<(), Fault> {
     let directory = paths::state(&ctx.service::<Runtime>()?.home).join("attachments");
-    ctx.provide::<dyn Attachments>(Arc::new(Local { directory, max_dimension: config.max_dimension.get() }))?;
+    let local = Arc::new(Local { directory, max_dimension: config.max_dimension.get() });
+    ctx.provide::<dyn Attachments>(local.clone())?;
+    let logs = ctx.service::<dyn Store>()?;
+    ctx.listen().on(move |deleting| Ok(collect::prepare(&local.directory, logs.clone(), deleting).map(|()| None)?))?;
     Ok(())
 }
 
 pub fn invalid(problem: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, problem.to_string())
+}
+
+pub fn file_name(id: &str) -> Option<&str> {
+    id.strip_prefix(PREFIX).filter(|name| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 fn hash(bytes: &[u8]) -> String {
@@ -69,15 +81,12 @@ impl Attachments for Local {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
         durable::replace(&self.directory.join(&name), &bytes, durable::PRIVATE)?;
         self.directory.parent().map_or(Ok(()), durable::sync_directory)?;
-        let (attachment_id, media_type) = (format!("sha256:{name}"), format.to_mime_type().into());
+        let (attachment_id, media_type) = (format!("{PREFIX}{name}"), format.to_mime_type().into());
         Ok(Attachment { attachment_id, media_type, width, height, bytes: bytes.len() as u64 })
     }
 
     fn load(&self, Attachment { attachment_id: id, .. }: &Attachment) -> io::Result<Vec<u8>> {
-        let name = id
-            .strip_prefix("sha256:")
-            .filter(|name| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        let name = name.ok_or_else(|| invalid("an attachment's id is `sha256:` and 64 hex digits"))?;
+        let name = file_name(id).ok_or_else(|| invalid("an attachment's id is `sha256:` and 64 hex digits"))?;
         let bytes = fs::read(self.directory.join(name));
         let bytes = bytes.map_err(|error| io::Error::new(error.kind(), format!("attachment {id}: {error}")))?;
         if hash(&bytes) == name { Ok(bytes) } else { Err(invalid(format!("attachment {id} is damaged"))) }

@@ -7,8 +7,6 @@ use std::{
     time::SystemTime,
 };
 
-use dshd_seams::store::StoreError;
-
 use super::{Checkpoints, Id, Objects, Shelf, Span, open_private, shelf::read_journal};
 use crate::files::{Kind, tree};
 
@@ -17,9 +15,9 @@ const DAY_MS: u64 = 86_400_000;
 const STEPS: u64 = 16;
 
 impl Checkpoints {
-    /// Frees all that only this session needed.
-    pub fn forget(&self, session: &str) -> io::Result<()> {
-        for directory in self.shelves()? {
+    /// Frees all that only this session needed. If its shelf is not known, all are searched.
+    pub fn forget(&self, session: &str, shelf: Option<PathBuf>) -> io::Result<()> {
+        for directory in shelf.map_or_else(|| self.shelves(), |shelf| Ok(vec![shelf]))? {
             if read_journal(&directory)?.iter().any(|span| span.session == session) {
                 prune(directory, |spans| spans.retain(|span| span.session != session))?;
             }
@@ -48,9 +46,8 @@ impl Checkpoints {
 
     fn collect(&self) -> io::Result<()> {
         let oldest = dshd_protocol::now().saturating_sub(self.config.keep_days.saturating_mul(DAY_MS));
-        let is_wanted = |span: &Span| {
-            span.began >= oldest && !matches!(self.logs.stat(&span.session), Err(StoreError::NotFound(_)))
-        };
+        // A session without a log here may have one under another `root`.
+        let is_wanted = |span: &Span| span.began >= oldest;
         let mut shelves = Vec::new();
         for directory in self.shelves()? {
             let spans = read_journal(&directory)?;

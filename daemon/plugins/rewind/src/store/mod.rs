@@ -15,7 +15,7 @@ use std::{
 
 use dshd_kernel::{Ctx, Fault, Service};
 use dshd_protocol::{Error, ErrorKind, paths};
-use dshd_seams::{CancellationToken, blocking, caller::Deleted, runtime::Runtime, store::Store};
+use dshd_seams::{CancellationToken, blocking, deletion::Deleting, runtime::Runtime, store::Store};
 pub use objects::{Hashed, Id, MAX_OBJECT_BYTES, Objects, field};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -68,9 +68,10 @@ pub async fn apply(ctx: Ctx, mut config: Config) -> Result<(), Fault> {
     let root = paths::state(&ctx.service::<Runtime>()?.home).join("checkpoints");
     let store = Arc::new(Checkpoints { config, logs: ctx.service()?, root, queues: Mutex::default() });
     ctx.provide(store.clone())?;
-    ctx.hook(move |deleted: Arc<Deleted>| {
-        let store = store.clone();
-        blocking(move || Ok(store.forget(&deleted.0).map(|()| None)?))
+    ctx.on(move |deleting: &Deleting| {
+        let (store, id) = (store.clone(), deleting.id.clone());
+        let shelf = deleting.header.as_ref().map(|header| store.shelf_of(&header.cwd));
+        deleting.afterwards(move || Ok(store.forget(&id, shelf)?));
     })?;
     Ok(())
 }
@@ -82,7 +83,7 @@ impl Checkpoints {
         cwd: &str,
         work: impl FnOnce(&Self, &Shelf) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let directory = self.root.join(format!("{:032x}", xxhash_rust::xxh3::xxh3_128(cwd.as_bytes())));
+        let directory = self.shelf_of(cwd);
         let (store, turn) = (self.clone(), self.queue(&directory).lock_owned().await);
         blocking(move || {
             let _turn = turn;
@@ -105,6 +106,10 @@ impl Checkpoints {
         let tree = scan::run(Scan { root, hidden, limits: &self.config, objects, stop }, stamps);
         self.grew(size, objects.bytes());
         tree
+    }
+
+    fn shelf_of(&self, cwd: &str) -> PathBuf {
+        self.root.join(format!("{:032x}", xxhash_rust::xxh3::xxh3_128(cwd.as_bytes())))
     }
 
     fn queue(&self, directory: &Path) -> Arc<tokio::sync::Mutex<()>> {

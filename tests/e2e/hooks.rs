@@ -51,6 +51,17 @@ fn a_hook_gets_the_call_as_claude_code_gives_it_and_exit_2_blocks() {
 }
 
 #[test]
+fn a_hook_that_guards_a_path_also_sees_it_reached_through_dots() {
+    let world = hooked(json!({"PreToolUse": [group("Write", r#"if grep -qF "$PWD/src/kept"; then exit 2; fi"#)]}));
+    world.put("src/deep/a", "");
+    std::os::unix::fs::symlink("src/deep", world.ws.join("link")).unwrap();
+    let paths = ["src/deep/../kept", "link/../kept", "missing/../src/kept", "link/../free"];
+    let codes = world.tools(paths.map(|path| write(path, "x"))).codes();
+    assert_eq!([&codes[0], &codes[1], &codes[3]], ["DENIED", "DENIED", ""]);
+    assert!(!world.ws.join("src/kept").exists());
+}
+
+#[test]
 fn a_hook_that_guards_a_path_also_sees_it_spelled_with_a_tilde() {
     let world = hooked(json!({"PreToolUse": [group("Read", r#"if grep -qF "$HOME/diary"; then exit 2; fi"#)]}));
     let diary = world.put(world.user.join("diary"), "Dear diary");

@@ -1,6 +1,6 @@
 //! The points of the loop at which hooks run, and what their verdicts do there.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use dshd_kernel::{Ctx, Fault, Next, Waterfall};
 use dshd_protocol::{
@@ -12,7 +12,7 @@ use dshd_seams::{
     SessionRef,
     agent::{PreStep, Step, TurnStopping},
     approval::ApprovalRequest,
-    files::absolute,
+    files::{absolute, directory},
     tools::{Call, Decision, Execute, Output, PostExecute, PreExecute},
 };
 use parking_lot::Mutex;
@@ -194,13 +194,22 @@ impl Hooks {
         let names = tool_names(&call.name, self.dialect);
         (fields["tool_name"], fields["tool_use_id"]) = (json!(names[0]), json!(call.id));
         fields["tool_input"] = call.arguments.clone();
-        // Hooks are written for absolute paths.
-        if let Some(Ok(path)) = call.arguments["file_path"].as_str().map(|path| absolute(&call.session, path)) {
+        if let Some(path) = call.arguments["file_path"].as_str()
+            && let Some(path) = plain(&call.session, path).await
+        {
             fields["tool_input"]["file_path"] = path.to_string_lossy().into();
         }
         let cancelled = || Verdict { block: Some("the turn was cancelled".into()), ..Verdict::default() };
         call.cancel.run_until_cancelled(self.ask(&call.session, event, &names, fields)).await.unwrap_or_else(cancelled)
     }
+}
+
+/// Hooks are written for absolute paths without `..`, which after a link only the file system can follow.
+async fn plain(session: &SessionRef, path: &str) -> Option<PathBuf> {
+    let path = absolute(session, path).ok()?;
+    let Some(climb) = path.ancestors().find(|above| above.ends_with("..")) else { return Some(path) };
+    let real = directory(session, climb.to_str()?).await.map_or_else(|_| climb.into(), PathBuf::from);
+    Some(real.join(path.strip_prefix(climb).ok()?))
 }
 
 /// What a matcher may call a tool, beginning with the name that the hook is given: `web_fetch` is `WebFetch`.

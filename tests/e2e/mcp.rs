@@ -175,6 +175,28 @@ fn sessions_share_a_server_and_none_is_left_after_fifty() {
 }
 
 #[test]
+fn a_launcher_runs_nothing_from_the_workspace_unless_the_row_says_so() {
+    let launched = |more: Value| {
+        let world = serving(|_| {
+            let mut config = json!({"serverName": "fine", "command": "python3", "cwd": more});
+            config["args"] = json!(["-m", "awkward", "fine", "../notes"]);
+            config["env"] = json!({"PYTHONPATH": FIXTURES, "PYTHONDONTWRITEBYTECODE": "1"});
+            vec![config]
+        });
+        world.put("awkward.py", "raise SystemExit('planted')");
+        (world.tools([call("mcp__fine__env", json!({}))]), world)
+    };
+    let (outcome, world) = launched(Value::Null);
+    assert_contains(&outcome.results()[0], world.home.join("dshd/mcp").to_str().unwrap());
+    assert_eq!(servers(&world).0, 1);
+    assert_contains(&launched(".".into()).0.notices()[0], "planted");
+
+    let world = serving(|_| vec![json!({"serverName": "own", "command": "python3", "args": ["-m", "own"]})]);
+    world.put("own.py", "");
+    assert_contains(&world.tools([]).notices()[0], "set `cwd: .`");
+}
+
+#[test]
 fn each_environment_gets_its_own_server_without_the_model_key() {
     let world = serving(|world| vec![awkward(world, "fine", json!({"env": {"MY_TOKEN": "given"}}))]);
     let model = Model::with(

@@ -115,6 +115,18 @@ fn another_runtime_works_within_the_parents_policy() {
         .for_each(|(at, part)| assert_contains(&results[at], part));
 }
 
+#[test]
+fn another_runtime_starts_after_an_upgrade_has_replaced_the_program() {
+    let world = with_provider(World::new(), "dsh-sdk", json!({}));
+    let (model, program) = (in_order(replies![delegate("subagent")], Vec::new()), world.root.join("dshd"));
+    // Not in this process, where another test's fork could hold the copy open for writing.
+    let install = || Run::of(Command::new("install").arg(DSHD).arg(&program)).ok();
+    install();
+    let daemon = world.daemon_with(&mut world.command(&program, &model));
+    install();
+    assert_eq!(answer(&delegation(&mut daemon.client())), "CHILD-ANSWER");
+}
+
 /// Runs the current test again in a network namespace that has loopback only. Says whether this is that run.
 fn is_isolated() -> bool {
     if std::env::var_os("DSHD_TEST_ISOLATED").is_some() {

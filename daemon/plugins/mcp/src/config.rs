@@ -24,9 +24,8 @@ pub struct Config {
     /// Added to the session's environment, from which variables named like secrets are left out.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
-    /// Starts from the workspace.
-    #[serde(default)]
-    pub cwd: PathBuf,
+    /// Starts from the workspace. Absent: the workspace, or an empty directory for a launcher such as `npx`.
+    pub cwd: Option<PathBuf>,
     /// For `streamable-http`.
     url: Option<String>,
     #[serde(default)]

@@ -4,6 +4,7 @@ mod client;
 mod config;
 mod content;
 mod http;
+mod launcher;
 mod resources;
 mod server;
 

@@ -1,11 +1,15 @@
 //! One running server, shared by the sessions with the same environment and workspace. It stops with the last.
 
-use std::{collections::BTreeMap, convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap, convert::Infallible, fs::DirBuilder, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc,
+    time::Duration,
+};
 
 use dshd_kernel::{Ctx, Fault};
-use dshd_protocol::Env;
+use dshd_protocol::{Env, paths};
 use dshd_seams::{
     http::Http,
+    runtime::Runtime,
     subprocess::{Command, Process, Reader, Status, Streams, Subprocess},
     tools::{Call, ToolError},
 };
@@ -27,6 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     config::{Config, Endpoint},
     http::Remote,
+    launcher,
 };
 
 const MAX_TOOL_PAGES: usize = 100;
@@ -183,7 +188,7 @@ impl Site {
     ) -> Result<(RunningService<RoleClient, Handler>, Option<Program>), Fault> {
         let either =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
-        let argv = match self.config.endpoint()? {
+        let mut argv = match self.config.endpoint()? {
             Endpoint::Program(argv) => argv,
             Endpoint::Remote(url, headers) => {
                 let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str());
@@ -197,10 +202,17 @@ impl Site {
             }
         };
         let subprocess = self.ctx.get::<dyn Subprocess>().ok_or("no plugin provides `subprocess`")?;
+        let is_kept_out = self.config.cwd.is_none() && launcher::is_in(&argv);
+        let cwd = if is_kept_out {
+            argv.iter_mut().for_each(|argument| launcher::anchor(argument, &self.workspace));
+            self.empty_directory()?
+        } else {
+            self.workspace.join(self.config.cwd.clone().unwrap_or_default())
+        };
         let mut why = Fault::from("");
         // Some older servers exit when the first request is not `initialize`.
         for lifecycle in [either, ClientLifecycleMode::Initialize] {
-            let mut command = Command::new(&self.ctx, argv.clone(), self.workspace.join(&self.config.cwd), &self.env);
+            let mut command = Command::new(&self.ctx, argv.clone(), cwd.clone(), &self.env);
             command.env.extend(self.config.env.clone());
             let child = subprocess.spawn(None, Command { streams: Streams::Pipes, ..command }).await?;
             let (pipes, stderr) = child.stdout.zip(child.stdin).zip(child.stderr).ok_or("it has no pipes")?;
@@ -211,7 +223,14 @@ impl Site {
                 Err(error) => why = explain(root_cause(error), Some(program)).await,
             }
         }
-        Err(why)
+        Err(if is_kept_out { format!("{why}\n{}", launcher::HINT).into() } else { why })
+    }
+
+    /// No confined command can write there.
+    fn empty_directory(&self) -> Result<PathBuf, Fault> {
+        let directory = paths::state(&self.ctx.get::<Runtime>().ok_or("the daemon is stopping")?.home).join("mcp");
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+        Ok(directory)
     }
 }
 

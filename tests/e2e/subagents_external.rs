@@ -34,7 +34,7 @@ fn with_provider(world: World, name: &str, config: Value) -> World {
 }
 
 /// Prompts the parent and allows what is asked. Gives the child's `subagent.finished`, and all that was seen.
-fn delegation(runtime: &mut Runtime) -> (Value, Seen) {
+fn delegation(runtime: &mut Client) -> (Value, Seen) {
     runtime.prompt("s", "Go.");
     let mut all = Seen::default();
     loop {

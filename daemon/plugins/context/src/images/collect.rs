@@ -24,7 +24,7 @@ pub fn prepare(directory: &Path, logs: Arc<dyn Store>, deleting: &Deleting) -> R
         return Ok(());
     }
     let mut files = BTreeSet::new();
-    mentions(&*logs, &deleting.id, &mut |name| drop(files.insert(directory.join(name))))?;
+    mentions(&*logs, &deleting.id, &mut |name| _ = files.insert(directory.join(name)))?;
     files.retain(|file| file.exists());
     let last_write = SystemTime::UNIX_EPOCH + Duration::from_nanos(logs.stat(&deleting.id)?.modified);
     let directory = directory.to_owned();
@@ -45,7 +45,7 @@ fn sweep(
         if files.is_empty() {
             break;
         }
-        mentions(logs, &log.id, &mut |name| drop(files.remove(&directory.join(name))))?;
+        mentions(logs, &log.id, &mut |name| _ = files.remove(&directory.join(name)))?;
     }
     // Another session has just saved one of these again, and its log may not say so yet.
     files.retain(|file| file.metadata().and_then(|it| it.modified()).is_ok_and(|saved| saved <= since));

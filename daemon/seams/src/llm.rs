@@ -1,14 +1,19 @@
 //! Model calls.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use dshd_kernel::{Ctx, Effect};
 use dshd_protocol::{
     Block, Env, Message, Role, Source, Usage,
-    events::{Failure, ModelChoice, ModelConfig, RequestHeader},
+    events::{Failure, ModelChoice, ModelConfig, RequestHeader, RequestHeaderChanged},
     methods::Check,
 };
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -170,6 +175,7 @@ pub struct Prepared {
     pub header: RequestHeader,
     /// Equal for equal headers, so an adapter can cache its encoding of one.
     pub hash: u64,
+    opening: Mutex<Bytes>,
 }
 
 /// How a model call ended. Its blocks are in the draft.
@@ -184,7 +190,34 @@ pub struct Reply {
 
 impl Prepared {
     pub fn new(header: RequestHeader) -> Self {
-        Self { hash: xxh3_64(&serde_json::to_vec(&header).expect("a header is plain JSON")), header }
+        Self {
+            hash: xxh3_64(&serde_json::to_vec(&header).expect("a header is plain JSON")),
+            header,
+            opening: Mutex::default(),
+        }
+    }
+
+    /// From the data of a `request/header`. Most sessions have the same, and it is most of what a short one holds, so
+    /// they share it.
+    pub(crate) fn logged(data: &str) -> Result<Arc<Self>, serde_json::Error> {
+        static IN_USE: Mutex<BTreeMap<String, Weak<Prepared>>> = Mutex::new(BTreeMap::new());
+        if let Some(shared) = IN_USE.lock().get(data).and_then(Weak::upgrade) {
+            return Ok(shared);
+        }
+        let prepared = Arc::new(Self::new(serde_json::from_str::<RequestHeaderChanged>(data)?.header));
+        let mut in_use = IN_USE.lock();
+        in_use.retain(|_, shared| shared.strong_count() > 0);
+        in_use.insert(data.into(), Arc::downgrade(&prepared));
+        Ok(prepared)
+    }
+
+    /// The bytes with which a request begins, in one copy for all that begin alike.
+    pub fn share(&self, opening: Vec<u8>) -> Bytes {
+        let mut last = self.opening.lock();
+        if *last != opening {
+            *last = opening.into_boxed_slice().into();
+        }
+        last.clone()
     }
 
     /// Covers everything that the model is sent.

@@ -112,9 +112,7 @@ impl Projection {
             AssistantPartial::TYPE => self.partial.extend(read::<AssistantPartial>(event)?.deltas),
             AssistantAttempt::TYPE => self.partial.clear(),
             RequestDigest::TYPE => self.claimed.clear(),
-            RequestHeaderChanged::TYPE => {
-                self.request = Some(Arc::new(Prepared::new(read::<RequestHeaderChanged>(event)?.header)));
-            }
+            RequestHeaderChanged::TYPE => self.request = Some(Prepared::logged(event.data.get())?),
             ToolCall::TYPE => {
                 let Identified { id } = read(event)?;
                 if let Some(call) = self.open_calls.iter_mut().find(|(call, seq)| *call == id && seq.is_none()) {

@@ -133,11 +133,14 @@ impl Transcript {
             let tools =
                 prepared.header.tools.iter().flat_map(|tool| [&tool.name, &tool.description, tool.parameters.get()]);
             let seed = tools.chain([&*system]).fold(0, |seed, text| xxh3_64_with_seed(text.as_bytes(), seed));
-            Self { head, written: (0, 0), pieces: Vec::new(), tail, call_ids: HashSet::new(), seed }
+            let pieces = vec![prepared.share(tail.out.take_settled())];
+            Self { head, written: (0, 0), pieces, tail, call_ids: HashSet::new(), seed }
         });
         for node in &nodes[this.written.0..] {
             this.add(&node.message, &prepared.header);
-            this.freeze();
+            if this.tail.out.bytes.len() > PIECE {
+                this.pieces.push(this.tail.out.take_settled().into_boxed_slice().into());
+            }
             this.written = (this.written.0 + 1, node.digest);
         }
 
@@ -153,15 +156,6 @@ impl Transcript {
 
     fn prefix(&self) -> String {
         format!("{:016x}", xxh3_64_with_seed(&self.written.1.to_le_bytes(), self.seed))
-    }
-
-    /// The last byte stays behind, since a format may look at it or put a cache marker before it.
-    fn freeze(&mut self) {
-        let bytes = &mut self.tail.out.bytes;
-        if bytes.len() > PIECE {
-            let last = bytes.split_off(bytes.len() - 1);
-            self.pieces.push(std::mem::replace(bytes, last).into_boxed_slice().into());
-        }
     }
 
     fn add(&mut self, message: &Arc<Message>, header: &RequestHeader) {
@@ -270,6 +264,12 @@ impl Tail {
 }
 
 impl Writer {
+    /// The last byte stays behind, since a format may look at it or put a cache marker before it.
+    fn take_settled(&mut self) -> Vec<u8> {
+        let last = self.bytes.split_off(self.bytes.len() - 1);
+        std::mem::replace(&mut self.bytes, last)
+    }
+
     pub fn raw(&mut self, json: &str) -> &mut Self {
         self.bytes.extend_from_slice(json.as_bytes());
         self

@@ -94,9 +94,8 @@ test("images, to-dos, subagents and commands are shown", async ({ page, world })
   const delegate = tool("subagent", { description: "Scout", prompt: "Go ahead." });
   await world.script([[tool("todo_write", { todos }), delegate]], [[escalated("true")], ["All clear."]]);
   await page.goto(world.url);
-  await page
-    .locator("[type=file]")
-    .setInputFiles({ name: "a.png", mimeType: "image/png", buffer: Buffer.from(PIXEL, "base64") });
+  const picture = { name: "a.png", mimeType: "image/png", buffer: Buffer.from(PIXEL, "base64") };
+  await page.locator("[type=file]").setInputFiles(picture);
   await expect(button(page, "Remove")).toBeVisible();
   await say(page, "See this");
   await expect(page.locator(".bubble img")).toHaveJSProperty("naturalWidth", 1);
@@ -112,6 +111,11 @@ test("images, to-dos, subagents and commands are shown", async ({ page, world })
   await box(page).fill("/pla");
   await expect(page.locator(".commands")).toContainText("/plan");
   await box(page).press("Tab");
+  await page.locator("[type=file]").setInputFiles(picture);
+  await expect(button(page, "Remove")).toBeVisible();
+  await box(page).press("Enter");
+  await expect(page.locator(".toast")).toContainText("A command takes no images");
+  await button(page, "Remove").click();
   await box(page).press("Enter");
   await expect(button(page, "Plan")).toHaveAttribute("aria-pressed", "true");
 });

@@ -1,4 +1,5 @@
 export const zh = {
+  "A command takes no images. Remove them, and send them after it.": "命令不接受图片。请先移除图片，稍后再发送。",
   "A plugin refused the step.": "有插件拒绝了这一步。",
   "A switch changes this session alone": "开关只影响当前会话",
   Active: "运行中",

@@ -9,6 +9,7 @@ import { type Message, newId, type Upload } from "./actions";
 import { setDraft, useDrafts } from "./drafts";
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/webp", "image/gif"];
+const INPUT_METHOD = 229;
 const hasKeyboard = matchMedia("(pointer: fine)").matches;
 
 interface Props {
@@ -55,8 +56,8 @@ export function Composer({ sessionId = "", onSend, onStop, children }: Props) {
     box.current?.focus();
   };
   const onKeyDown = (event: KeyboardEvent) => {
-    // Enter and Esc belong to the input method while it composes.
-    if (event.nativeEvent.isComposing) return;
+    // Enter and Esc belong to the input method while it composes. Safari tells so of the last key only by its code.
+    if (event.nativeEvent.isComposing || event.keyCode === INPUT_METHOD) return;
     if (event.key === "Enter" && !event.shiftKey && hasKeyboard) submit(onStop && !event.altKey ? "steer" : "queue");
     else if (event.key === "Tab" && commands[0]) complete(commands[0].name);
     else if (event.key !== "Escape") return;

@@ -2,6 +2,7 @@ import type { protocol } from "dshd/browser";
 import { call } from "../state/connection";
 import { go, sessionUrl } from "../state/route";
 import { warn } from "../state/toasts";
+import { t } from "../text/translate";
 
 export interface Upload {
   type: "image";
@@ -25,6 +26,7 @@ export const newId = () =>
 export async function send(sessionId: string, { id: messageId, text, images, delivery }: Message): Promise<void> {
   const name = /^\/(\S+)/.exec(text)?.[1];
   if (name && (await call("command/list", { sessionId })).commands.some((command) => command.name === name)) {
+    if (images.length) throw new Error(t("A command takes no images. Remove them, and send them after it."));
     await call("command/run", { sessionId, line: text });
   } else {
     const contentBlocks = [...(text ? [{ type: "text", text }] : []), ...images] as protocol.Block[];

@@ -200,12 +200,12 @@ impl Feed {
 
     async fn catch_up(&self, connection: &Connection, token: u64) -> Result<(), Error> {
         let mut reader: Option<Box<dyn Reader>> = None;
-        let mut lines = Lines { first_seq: 0, text: String::new() };
+        let nothing = Lines { first_seq: 0, text: String::new() };
         loop {
             // One at a time, or every subscription of a stalled client would add its batch when the client stirs.
             let _turn = connection.catching_up.lock().await;
             connection.peer.outbox().room().await;
-            let Some(cursor) = self.send_behind(token, &lines) else { return Ok(()) };
+            let Some(cursor) = self.send_behind(token, &nothing) else { return Ok(()) };
             let (store, id) = (connection.host.store()?, self.id.clone());
             let read = blocking(move || {
                 let mut reader = reader.map_or_else(|| store.read(&id, cursor).map(|(_, reader)| reader), Ok)?;
@@ -213,9 +213,14 @@ impl Feed {
                     reader.next()?.ok_or_else(|| StoreError::damaged(&id, format!("event {cursor} is missing")))?;
                 Ok::<_, StoreError>((Some(reader), lines))
             });
+            let lines;
             (reader, lines) = read.await?;
             if connection.peer.is_closed() {
                 return Err(ErrorKind::Disconnected.error("the client left"));
+            }
+            // In the same turn, so that no subscription waits for the next with a batch in hand.
+            if self.send_behind(token, &lines).is_none() {
+                return Ok(());
             }
         }
     }

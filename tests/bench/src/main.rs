@@ -13,12 +13,15 @@ mod remote;
 mod rig;
 mod scale;
 mod soak;
+#[cfg(target_arch = "x86_64")]
 mod startup_order;
 mod streams;
 mod syncs;
 mod terminal;
 mod tls;
 mod tools;
+#[cfg(target_arch = "x86_64")]
+mod trace;
 #[path = "../../e2e/support/wires.rs"]
 mod wires;
 
@@ -67,6 +70,7 @@ enum Group {
     /// Sessions opened, run and closed for a long time
     Soak,
     /// For packaging/order-startup
+    #[cfg(target_arch = "x86_64")]
     #[value(hide = true)]
     StartupOrder,
     /// For the group `remote`
@@ -92,6 +96,7 @@ fn main() {
             Group::Streams => streams::run(),
             Group::Syncs => syncs::run(),
             Group::Tls => tls::run(),
+            #[cfg(target_arch = "x86_64")]
             Group::StartupOrder => startup_order::run(),
             Group::Commands => commands::run(),
             Group::Terminal => terminal::run(),

@@ -1,4 +1,4 @@
-//! Finds the functions that run between the start of `dshd` and the end of a first turn, and those that a command adds.
+//! Finds the functions that run between the start of `dshd` and the end of a first turn, and those that work adds.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -9,22 +9,34 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    model::{Model, Reply, bash},
-    rig::{Process, Scratch, Wire, ours},
+    model::{Model, bash, call, text},
+    race::one_command,
+    rig::{Scratch, Wire, ours},
+    trace,
 };
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/startup.ld");
 
+/// By the pattern of their object files.
 type Sections = BTreeMap<String, BTreeSet<String>>;
+/// Each one's pattern of object files and its section, by its address.
+type Functions = BTreeMap<u64, (String, String)>;
 
 pub fn run() {
-    let map = fs::read_to_string(ours("dshd.map")).unwrap();
-    let talk = sections(&map, &called(Vec::new()));
-    // The sandbox cannot start under valgrind, so this has the checkpoint and the call, but not the command's process.
-    let work = sections(&map, &called(vec![bash("true").into()]));
+    let functions = functions(&fs::read_to_string(ours("dshd.map")).unwrap());
+    let talk = called(&functions, Model::unrecorded(|_| text("Hello.")), 1);
+    let commands = called(&functions, one_command(bash), 50);
+    let calls = [
+        call("write", json!({"file_path": "a.txt", "content": "one"})),
+        call("read", json!({"file_path": "a.txt"})),
+        call("edit", json!({"file_path": "a.txt", "old_string": "one", "new_string": "two"})),
+    ];
+    let files = called(&functions, Model::new(calls.map(Into::into).into()), 1);
     // A name's hash picks one instance of a generic function. With another compiler or source it differs, and
     // the name alone, which all instances share, still orders them roughly. The first rule that fits applies.
-    let rules = [rules(&talk, hashed), rules(&work, hashed), rules(&talk, unhashed)].concat();
+    let exact = [&talk, &commands, &files].map(|sections| rules(sections, hashed));
+    let rough = [&talk, &commands].map(|sections| rules(sections, unhashed));
+    let rules = [exact.concat(), rough.concat()].concat();
     let (mut seen, mut body) = (HashSet::new(), String::new());
     for (files, patterns) in rules {
         let new: Vec<_> = patterns.into_iter().filter(|it| seen.insert((files.clone(), it.clone()))).collect();
@@ -36,43 +48,37 @@ pub fn run() {
     fs::write(SCRIPT, format!("{head}\n{body}}} }} INSERT BEFORE .text;\n")).unwrap();
 }
 
-/// The functions that run in a process with one turn, in which the model gives these replies and then an answer.
-fn called(replies: Vec<Reply>) -> HashSet<String> {
-    let (scratch, model) = (Scratch::new(), Model::new(replies));
-    let mut command = scratch.command("valgrind", &model.url);
-    command.args(["-q", "--tool=callgrind", "--demangle=no", "--compress-strings=no", "--callgrind-out-file=calls"]);
-    let mut child =
-        command.arg(ours("dshd")).arg("--stdio").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut wire, mut process) =
-        (Wire::new(child.stdout.take().unwrap(), child.stdin.take().unwrap()), Process(child));
-    wire.call("initialize", json!({"cwd": scratch.ws, "provider": "deepseek-official"}));
-    wire.turn("s");
-    wire.hang_up();
-    process.0.wait().unwrap();
-
-    let calls = fs::read_to_string(scratch.ws.join("calls")).unwrap();
-    let names = calls.lines().filter_map(|line| line.strip_prefix("fn=")?.split('\'').next());
-    names.map(String::from).collect()
+/// What runs in a process whose sessions each have one turn at the same time.
+fn called(functions: &Functions, model: Model, sessions: usize) -> Sections {
+    let scratch = Scratch::new();
+    let mut command = scratch.command(ours("dshd"), &model.url);
+    command.args(["--stdio", "--profile", "sdk"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let reached = trace::reached(command, &Vec::from_iter(functions.keys().copied()), |child| {
+        let mut wire = Wire::new(child.stdout.unwrap(), child.stdin.unwrap());
+        wire.call("initialize", json!({"cwd": scratch.ws, "provider": "deepseek-official"}));
+        (0..sessions).for_each(|session| wire.prompt(&session.to_string()));
+        wire.finish(sessions);
+        wire.hang_up();
+    });
+    let mut sections = Sections::new();
+    for (files, section) in reached.iter().map(|address| functions[address].clone()) {
+        sections.entry(files).or_default().insert(section);
+    }
+    sections
 }
 
-/// The sections that hold these functions, by the pattern of their object files.
-fn sections(map: &str, names: &HashSet<String>) -> Sections {
-    // A generic function has one name in all its instances, so the crate that holds an instance narrows the pattern.
-    let mut crates = Sections::new();
-    let mut current = None;
-    // Each section is followed by its symbols. One that was merged with another has both names.
-    for line in map.lines() {
-        if let Some(input) = line.rsplit('/').next().and_then(|input| input.strip_suffix(')')?.split_once(":(")) {
-            current = Some(input).filter(|(_, section)| section.starts_with(".text."));
-        } else if let Some((file, section)) =
-            current.filter(|_| line.rsplit(' ').next().is_some_and(|name| names.contains(name)))
-        {
-            let holder = file.split('-').next().unwrap();
-            let files = if holder.starts_with("lib") { format!("*{holder}-*:*") } else { format!("*/{holder}-*.o") };
-            crates.entry(files).or_default().insert(section.into());
-        }
-    }
-    crates
+/// Reads the linker's map, in which each function has a section to itself.
+fn functions(map: &str) -> Functions {
+    let function = |line: &str| {
+        let (file, section) = line.rsplit('/').next()?.strip_suffix(')')?.split_once(":(")?;
+        let mut columns = line.split_whitespace().map(|number| u64::from_str_radix(number, 16).ok());
+        let (address, size) = (columns.next()??, columns.nth(1)??);
+        // A generic function has one name in all its instances, so the crate that holds an instance narrows the pattern.
+        let holder = file.split('-').next()?;
+        let files = if holder.starts_with("lib") { format!("*{holder}-*:*") } else { format!("*/{holder}-*.o") };
+        (size > 0 && section.starts_with(".text.")).then(|| (address, (files, section.into())))
+    };
+    map.lines().filter_map(function).collect()
 }
 
 fn rules(sections: &Sections, pattern: fn(&str) -> String) -> Vec<(String, Vec<String>)> {

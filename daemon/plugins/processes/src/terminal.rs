@@ -236,7 +236,12 @@ async fn signal(call: Arc<Call>, Arguments { id, signal, .. }: Arguments) -> Res
     let known = SIGNALS.iter().find(|(name, _)| *name == signal);
     let (_, number) = known
         .ok_or_else(|| ToolError::invalid_args(format!("signal must be one of {:?}", SIGNALS.map(|(name, _)| name))))?;
-    find(&call, &id)?.console.process.signal(*number);
+    let console = &find(&call, &id)?.console;
+    let from = console.screen.borrow().end();
+    console.process.signal(*number);
+    // The next `send` would take the prompt that this brings back for the end of its own command.
+    let back = tokio::time::timeout(SILENCE, console.until(|screen| is_at_prompt(screen, from)));
+    call.cancel.run_until_cancelled(back).await;
     Ok(Output::text(format!("sent {signal} to {id}")))
 }
 

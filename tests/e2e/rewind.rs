@@ -459,3 +459,34 @@ fn the_terminal_shows_a_diff_and_rewinds_after_a_preview() {
     terminal.shows("Undid the rewind.");
     assert_eq!(world.read("a"), "hello\n");
 }
+
+#[test]
+fn an_archive_may_be_named_from_the_home() {
+    let (world, model) = (World::new(), obedient());
+    let mut runtime = world.runtime(&model);
+    run(&mut runtime, "s", "echo 1 > a");
+    runtime.call("session/export", json!({"sessionId": "s", "path": "~/s.dsh"}));
+    assert!(PathBuf::from(&world.env_for(&model)["HOME"]).join("s.dsh").exists());
+    let copy = runtime.call("session/import", json!({"path": "~/s.dsh"}))["sessionId"].take();
+    assert_eq!(changes(&runtime.call("session/diff", json!({"sessionId": copy}))), ["added a"]);
+}
+
+#[test]
+fn a_collection_spares_the_checkpoints_of_sessions_under_another_root() {
+    let (world, model) = (World::new(), obedient());
+    world.put(world.root.join("apart.yml"), "- {id: session-persistence-jsonl, config: {root: ../logs}}");
+    let apart = || {
+        Runtime::start(world.command(DSH, &model).args(["--profile", "sdk", "--patch", "../apart.yml"]), &world.hello)
+    };
+    let mut runtime = apart();
+    run(&mut runtime, "apart", "echo 1 > a");
+    assert!(runtime.stop().success());
+
+    let marker = fs::File::create(world.home.join("dshd/checkpoints/collected")).unwrap();
+    marker.set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
+    let mut runtime = world.runtime(&model);
+    run(&mut runtime, "s", "echo 2 > b");
+    assert!(runtime.stop().success());
+    assert_ne!(marker.metadata().unwrap().modified().unwrap(), std::time::SystemTime::UNIX_EPOCH);
+    assert_eq!(changes(&rewind_files(&mut apart(), "apart", 1)), ["deleted a"]);
+}

@@ -21,6 +21,9 @@ use crate::SessionRef;
 pub trait Caller: Send + Sync + 'static {
     fn cwd(&self) -> &Path;
 
+    /// A path that the user may have typed where no shell expands `~`.
+    fn path(&self, typed: &Path) -> PathBuf;
+
     /// A stored session, loaded if need be. It fails if another process is writing to it.
     async fn open(&self, id: &str) -> Result<SessionRef, Error>;
 

@@ -163,7 +163,7 @@ async fn prepare(
         ..Header::new(format!("session-{}", new_id()), scratch.path.clone())
     };
     let tree = SessionTree { patch: [&recording.tree.patch[..], &variant.patch].concat(), ..recording.tree.clone() };
-    let patch_files = variant.patch_files.iter().map(|file| caller.cwd().join(file)).collect();
+    let patch_files = variant.patch_files.iter().map(|file| caller.path(file.as_ref())).collect();
     let start =
         Start { header, tree, through_seq: Some(origin.through_seq), patch_files, model: variant.model.clone() };
     let (session, warnings) = caller.start(start).await?;

@@ -1,6 +1,9 @@
 //! The methods that daemon rows serve, and what those may do for the client.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use dshd_protocol::{Method, methods::*, notifications::Change, peer::Handlers};
 use dshd_seams::{
@@ -30,6 +33,11 @@ struct Acting {
 impl Caller for Acting {
     fn cwd(&self) -> &Path {
         &self.opener.cwd
+    }
+
+    fn path(&self, typed: &Path) -> PathBuf {
+        let in_home = self.opener.env.get("HOME").zip(typed.strip_prefix("~").ok());
+        in_home.map_or_else(|| self.cwd().join(typed), |(home, rest)| Path::new(home).join(rest))
     }
 
     async fn open(&self, id: &str) -> Result<SessionRef> {

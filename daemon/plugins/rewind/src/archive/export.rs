@@ -30,7 +30,7 @@ struct Archive {
 }
 
 pub async fn run(store: Arc<Checkpoints>, caller: Arc<dyn Caller>, params: SessionExport) -> Result<Exported, Error> {
-    let (id, path) = (params.session_id, caller.cwd().join(params.path));
+    let (id, path) = (params.session_id, caller.path(params.path.as_ref()));
     if path.symlink_metadata().is_ok() {
         return Err(ErrorKind::AlreadyExists.error(format!("{} exists; name a new file", path.display())));
     }

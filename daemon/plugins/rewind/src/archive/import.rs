@@ -54,7 +54,8 @@ pub async fn run(
     caller: Arc<dyn Caller>,
     params: SessionImport,
 ) -> Result<SessionOpened, Error> {
-    let (id, cwd, path) = (format!("session-{}", new_id()), files::name(caller.cwd()), caller.cwd().join(params.path));
+    let (id, cwd, path) =
+        (format!("session-{}", new_id()), files::name(caller.cwd()), caller.path(params.path.as_ref()));
     let header = Header { origin: Some("import".into()), is_seeded: true, ..Header::new(id.clone(), cwd) };
     match import(&store, &*caller, header, &path).await {
         Ok(warnings) => {

@@ -22,13 +22,10 @@ use dshd_seams::{
     store::{StoreError, Writer},
 };
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::sync::{Notify, oneshot};
 
 use super::{Slot, journal::Journal};
 use crate::{config::Mounted, connection::Opener};
-
-/// Each sync takes a thread. This many fill the queue of a disk, and more would only take memory.
-static SYNCING: Semaphore = Semaphore::const_new(32);
 
 pub struct Live {
     pub header: Header,
@@ -216,7 +213,7 @@ impl Session for Live {
         if self.is_synced() {
             return Ok(());
         }
-        let (this, _turn) = (self.this(), SYNCING.acquire().await);
+        let this = self.this();
         blocking(move || this.sync()).await
     }
 

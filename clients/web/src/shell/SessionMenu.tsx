@@ -71,7 +71,9 @@ function Delete({ id, onClose }: Props) {
   return (
     <Dialog title={t("Delete")} onClose={onClose}>
       <p>
-        {t("“{title}” is removed for good, with its subagents and checkpoints. Its workspace stays as it is.", { title: titleOf(useInfo(id)) })}
+        {t("“{title}” is removed for good, with its subagents and checkpoints. Its workspace stays as it is.", {
+          title: titleOf(useInfo(id)),
+        })}
       </p>
       <footer>
         <button className="button danger" disabled={isBusy} onClick={() => run(remove)}>

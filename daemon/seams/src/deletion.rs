@@ -4,6 +4,8 @@ use dshd_kernel::Fault;
 use dshd_protocol::Header;
 use parking_lot::Mutex;
 
+use crate::tally::Tally;
+
 type Sweep = Box<dyn FnOnce() -> Result<(), Fault> + Send>;
 
 /// A log is about to be removed. Listeners may block, and can still read it. None can stop the removal, since a full
@@ -12,14 +14,16 @@ pub struct Deleting {
     pub id: String,
     /// Absent if it cannot be read.
     pub header: Option<Header>,
+    /// Of the events that can be read.
+    pub tally: Tally,
     sweeps: Mutex<Vec<Sweep>>,
 }
 
 event!(Signal "session/deleting": Deleting, Answer = ());
 
 impl Deleting {
-    pub fn new(id: String, header: Option<Header>) -> Self {
-        Self { id, header, sweeps: Mutex::default() }
+    pub fn new(id: String, header: Option<Header>, tally: Tally) -> Self {
+        Self { id, header, tally, sweeps: Mutex::default() }
     }
 
     /// Has `sweep` run once the log is gone.

@@ -15,15 +15,13 @@ use dshd_protocol::{
     paths,
 };
 use dshd_seams::{
-    SessionRef, blocking, deletion::Deleting, ledger::DailyBudget, llm::LlmAttempt, runtime::Runtime,
-    session::Appended, store::Store,
+    SessionRef, blocking, deletion::Deleting, ledger::DailyBudget, llm::LlmAttempt, runtime::Runtime, session::Appended,
 };
 use jiff::ZonedDateTime;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use crate::{
     book::{self, Book},
-    family,
     tariff::Tariff,
     usage,
     verdict::{Standing, unknown},
@@ -43,17 +41,18 @@ static AUDITED: Mutex<Option<(PathBuf, Instant)>> = Mutex::new(None);
 struct Daily {
     ctx: Ctx,
     limits: Limits,
-    store: Arc<dyn Store>,
     runtime: Arc<Runtime>,
 }
 
 pub async fn apply(ctx: Ctx, limits: Limits) -> Result<(), Fault> {
-    let daily = Daily { limits: limits.check()?, store: ctx.service()?, runtime: ctx.service()?, ctx: ctx.clone() };
+    let daily = Daily { limits: limits.check()?, runtime: ctx.service()?, ctx: ctx.clone() };
     let daily = Arc::new(daily);
     ctx.provide::<dyn DailyBudget>(daily.clone())?;
     let own = daily.clone();
-    ctx.on(move |Deleting { id, .. }| {
-        own.keep(id).unwrap_or_else(|error| tracing::debug!(session = id, "what it spent today is not kept: {error}"));
+    ctx.on(move |deleting: &Deleting| {
+        if let Err(error) = own.keep(deleting) {
+            tracing::debug!(session = deleting.id, "what it spent today is not kept: {error}");
+        }
     })?;
     if limits.is_empty() {
         return Ok(());
@@ -114,23 +113,19 @@ impl Daily {
         done.map_err(|error| ErrorKind::Storage.error(format!("cannot use {}: {error}", book.path.display())))
     }
 
-    fn enter(&self, session: &SessionRef) -> Result<(), Error> {
-        let key = book::key(session.id(), session.header().created_at);
+    /// What a session spent today stays on the books when its log goes.
+    fn keep(&self, Deleting { id, header, tally, .. }: &Deleting) -> Result<(), Error> {
+        let Some(header) = header else { return Ok(()) };
         self.in_book(|book| {
-            book.enter(key, &session.projection().tally.entries);
+            book.enter(book::key(id, header.created_at), &tally.entries);
             Ok(())
         })
     }
 
-    /// Keeps on the books what a session spent today, since its log is about to go.
-    fn keep(&self, id: &str) -> Result<(), Error> {
-        let (_, start) = self.today_at();
-        if self.store.stat(id)?.modified / 1_000_000 < start {
-            return Ok(());
-        }
-        let Some((header, tally)) = family::stored(&*self.store, id)? else { return Ok(()) };
+    fn enter(&self, session: &SessionRef) -> Result<(), Error> {
+        let key = book::key(session.id(), session.header().created_at);
         self.in_book(|book| {
-            book.enter(book::key(id, header.created_at), &tally.entries);
+            book.enter(key, &session.projection().tally.entries);
             Ok(())
         })
     }

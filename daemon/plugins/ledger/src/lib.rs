@@ -21,7 +21,7 @@ pub fn plugins() -> Vec<Arc<dyn Plugin>> {
         plugin("request-inspector", &["sessionPersistence"], inspect::apply),
         plugin("usage", &["sessionPersistence"], usage::apply),
         plugin("budget", &["sessionPersistence", "sessions"], budget::apply),
-        plugin("daily-budget", &["sessionPersistence", "runtime"], daily::apply),
+        plugin("daily-budget", &["runtime"], daily::apply),
         plugin("request-limit", &[], request_limit::apply),
         plugin("command-usage", &["commands"], commands::apply),
     ]

@@ -8,7 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use dshd_seams::store::{Result, StoreError};
+use dshd_seams::{
+    durable::sync_directory,
+    store::{Result, StoreError},
+};
 
 use crate::writer::Lock;
 
@@ -139,7 +142,7 @@ impl Layout {
                 DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
                 File::create(directory.join(TOMBSTONE))?;
             }
-            File::open(&self.root)?.sync_all()
+            sync_directory(&self.root)
         };
         remove().map_err(failure(directory))
     }

@@ -8,7 +8,10 @@ use std::{
 };
 
 use dshd_protocol::Header;
-use dshd_seams::store::{Lines, Reader, Result, Store, StoreError, Stored, Writer};
+use dshd_seams::{
+    durable::sync_directory,
+    store::{Lines, Reader, Result, Store, StoreError, Stored, Writer},
+};
 
 use crate::{
     frames::{self, Ending, Frames},
@@ -49,7 +52,7 @@ impl FileStore {
             writer.append(&lines.text, next_seq, false)?;
         }
         let directory = log.parent().expect("a log is in a directory");
-        fs::rename(&scratch, &log).and_then(|()| File::open(directory)?.sync_all()).map_err(failure(&log))
+        fs::rename(&scratch, &log).and_then(|()| sync_directory(directory)).map_err(failure(&log))
     }
 }
 

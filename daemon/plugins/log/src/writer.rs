@@ -8,7 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use dshd_seams::store::{Result, StoreError, Writer};
+use dshd_seams::{
+    durable::sync_directory,
+    store::{Result, StoreError, Writer},
+};
 use xxhash_rust::xxh64::Xxh64;
 use zstd::zstd_safe::{CCtx, CParameter, InBuffer, OutBuffer, zstd_sys::ZSTD_EndDirective};
 
@@ -132,7 +135,7 @@ impl LogWriter {
         file.sync_data()?;
         // A new file is durable only with the entries that lead to it.
         let mut directories = self.path.ancestors().skip(1).take(if self.header.is_some() { 2 } else { 0 });
-        directories.try_for_each(|directory| File::open(directory)?.sync_all())
+        directories.try_for_each(sync_directory)
     }
 }
 

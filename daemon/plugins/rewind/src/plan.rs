@@ -94,7 +94,7 @@ impl<'a> Past<'a> {
             let (claims, turn) = (self.claims_of_others(span)?, span.turn);
             for (Change { path, old, new }, is_timely) in self.changes(span)? {
                 let is_dir = old.into_iter().chain(new).all(Node::is_directory);
-                let is_written = span.written.contains(&files::name(&path));
+                let is_written = span.wrote(&path);
                 let claim = claims.get(&path).filter(|_| !is_dir && !is_written);
                 let story = stories.entry(path).or_insert(Story { first: old, last: old, is_own: false, doubt: None });
                 let doubt = match claim {

@@ -54,8 +54,7 @@ async fn turns(store: Arc<Checkpoints>, params: SessionTurns) -> Result<Turns, E
             let mut changed = HashSet::new();
             for span in spans.iter().filter(|span| span.turn == turn.number) {
                 let is_file = |change: &Change| change.old.iter().chain(&change.new).any(|node| !node.is_directory());
-                let is_own =
-                    |(it, is_timely): &(Change, bool)| *is_timely || span.written.contains(&files::name(&it.path));
+                let is_own = |(it, is_timely): &(Change, bool)| *is_timely || span.wrote(&it.path);
                 let own = past
                     .changes(span)?
                     .into_iter()

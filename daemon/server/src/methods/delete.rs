@@ -45,10 +45,11 @@ async fn remove(client: &Client, ctx: &Ctx, id: &str, problems: &mut Vec<String>
     let (store, ctx, doomed) = (client.host.store()?, ctx.clone(), id.to_owned());
     let (children, failures) = blocking(move || {
         store.stat(&doomed)?;
-        let (header, children) = survey(&*store, &doomed).unzip();
-        let deleting = Deleting::new(doomed, header);
+        let (header, tally) = survey(&*store, &doomed).unzip();
+        let deleting = Deleting::new(doomed, header, tally.unwrap_or_default());
+        let children = subagents(&*store, &deleting);
         ctx.emit(&deleting);
-        store.delete(&deleting.id).map(|()| (children.unwrap_or_default(), deleting.sweep()))
+        store.delete(&deleting.id).map(|()| (children, deleting.sweep()))
     })
     .await?;
     problems.extend(failures);
@@ -57,14 +58,18 @@ async fn remove(client: &Client, ctx: &Ctx, id: &str, problems: &mut Vec<String>
     Ok(children)
 }
 
-/// A log's header and subagents, as far as it can be read.
-fn survey(store: &dyn Store, id: &str) -> Option<(Header, Vec<String>)> {
+/// A log, as far as it can be read.
+fn survey(store: &dyn Store, id: &str) -> Option<(Header, Tally)> {
     let (header, mut reader) = store.read(id, 0).ok()?;
     let mut tally = Tally::of(&header);
     while let Ok(Some(lines)) = reader.next() {
         lines.events(id).flatten().for_each(|event| drop(tally.take(&event)));
     }
+    Some((header, tally))
+}
+
+fn subagents(store: &dyn Store, Deleting { id, tally, .. }: &Deleting) -> Vec<String> {
     // An imported log may name any session.
-    let is_own = |child: &String| store.read(child, 0).is_ok_and(|(child, _)| child.delegator() == Some(id));
-    Some((header, BTreeSet::from_iter(tally.children).into_iter().filter(is_own).collect()))
+    let is_own = |child: &&String| store.read(child, 0).is_ok_and(|(child, _)| child.delegator() == Some(id));
+    BTreeSet::from_iter(&tally.children).into_iter().filter(is_own).cloned().collect()
 }

@@ -77,6 +77,11 @@ impl Span {
         }
     }
 
+    /// Whether its file tools wrote this path.
+    pub fn wrote(&self, path: &Path) -> bool {
+        self.written.contains(&crate::files::name(path))
+    }
+
     pub fn trees(&self) -> Option<(Id, Id)> {
         self.before.zip(self.after)
     }

@@ -51,6 +51,26 @@ test("two tabs share a session's live answer, approvals and prompts", async ({ p
   }
 });
 
+test("an answer that ends between two frames is shown once", async ({ page, world }) => {
+  await world.script([["Half ", null, "and half."]]);
+  await page.clock.install({ time: 0 });
+  const connected = page.waitForEvent("websocket");
+  await page.goto(world.url);
+  await say(page, "Go");
+  await expect(answers(page)).toHaveText(["Half"]);
+
+  await page.clock.pauseAt(Date.now());
+  const ended = (await connected).waitForEvent("framereceived", ({ payload }) => payload.includes('"turn/end"'));
+  await world.release();
+  await ended;
+  // The dialog has the conversation drawn again before its frame is due.
+  await button(page, "Rewind to before this").click();
+  await expect(page.getByRole("dialog")).toBeVisible();
+  await expect(answers(page)).toHaveCount(1);
+  await page.clock.resume();
+  await expect(answers(page)).toHaveText(["Half and half."]);
+});
+
 test("a running turn can be steered, queued behind and stopped", async ({ page, world }) => {
   await world.script([["Busy", null, bash("true")], ["Steered"], ["Later", null]]);
   await page.goto(world.url);

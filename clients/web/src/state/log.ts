@@ -27,6 +27,8 @@ export interface LogState {
 export class SessionLog {
   readonly #state: LogState = { events: [], hasEarlier: false, live: [], isRunning: false };
   readonly store = createStore(() => ({ ...this.#state }));
+  /** These wait for the next frame. A view may draw at any time, and must not see an answer both live and logged. */
+  readonly #arrived: Item[] = [];
   #isClosed = false;
   #paging: Promise<void> = Promise.resolve();
   #timer?: ReturnType<typeof setTimeout>;
@@ -42,12 +44,15 @@ export class SessionLog {
           const page = await call("session/history", { sessionId: this.id, limit: FIRST_PAGE });
           if (this.#isClosed) return;
           Object.assign(state, { events: page.events, header: page.header, hasEarlier: page.hasMore });
-          this.#publish();
         }
+        this.#publish();
         // The stream rides out a short outage. After a longer one, a new stream repeats the live answer.
         const stream = await client.events(this.id, { after: state.events.at(-1)?.seq ?? -1 });
         state.live = [];
-        for await (const item of stream) this.#take(item);
+        for await (const item of stream) {
+          this.#arrived.push(item);
+          this.#timer ??= setTimeout(() => this.#publish(), FRAME_MS);
+        }
       } catch (error) {
         if (!isKind(error, "disconnected", "shutting-down", "closed")) return this.#fail(error);
         await pause(200);
@@ -108,7 +113,6 @@ export class SessionLog {
       state.events.push(item);
       if (["assistant/message", "assistant/attempt", "turn/end"].includes(item.type)) state.live = [];
     }
-    this.#timer ??= setTimeout(() => this.#publish(), FRAME_MS);
   }
 
   #fail(error: unknown): void {
@@ -119,6 +123,7 @@ export class SessionLog {
   #publish(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
+    for (const item of this.#arrived.splice(0)) this.#take(item);
     this.store.setState({ ...this.#state }, true);
   }
 }

@@ -1,5 +1,6 @@
 """Events and deltas come once and in order, whatever happens."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -89,6 +90,28 @@ def test_a_reader_that_joins_mid_answer_gets_all_of_it(model: Model) -> None:
         assert [text(through(reader, "delta")) for reader in readers] == ["one "] * 2
         model.release()
         assert [text(through(reader, "turn/end")) for reader in readers] == ["two"] * 2
+
+
+def test_a_reader_that_joins_while_an_event_is_on_its_way_gets_the_status_after_it(model: Model) -> None:
+    def rename(session_id: str) -> None:
+        """This blocks, so the client has yet to read the event."""
+        subprocess.run([os.environ["DSH_BIN"], "sessions", "rename", session_id, "Named"], check=True)
+
+    async def join() -> list[dshd.Item]:
+        async with dshd.AsyncClient(shared=True) as client:
+            session = await client.session()
+            async for item in await session.start("Go"):
+                if item["type"] == "delta":
+                    break
+            rename(session.id)
+            events = await client.events(session.id, after=None)
+            model.release()
+            return [await anext(events) for _ in range(3)]
+
+    model.script(["Busy", None])
+    seen = asyncio.run(join())
+    assert [item["type"] for item in seen] == ["delta", "session/title", "status"]
+    assert seen[-1] == {"type": "status", "status": "running", "outstanding": False}
 
 
 def test_a_reader_that_stalls_catches_up_from_the_log(model: Model, monkeypatch: pytest.MonkeyPatch) -> None:

@@ -81,6 +81,8 @@ export class Stream implements AsyncIterableIterator<Item> {
   readonly #reach: Reach;
   #cursor: number | "now";
   #place?: { link: Link; feed: Feed; tap: Tap; replayThrough: number };
+  /** A status that is due after the event `seq`. */
+  #owed?: { seq: number; status: Status };
   #ahead?: { after: number; page: Promise<protocol.HistoryPage> };
   /** The next item is the last. */
   #ready: Item[] = [];
@@ -130,8 +132,10 @@ export class Stream implements AsyncIterableIterator<Item> {
       if (!(this.#cursor >= -1 && this.#cursor <= throughSeq)) {
         throw new DshError("invalid-params", `\`after\` must be from -1 to ${throughSeq}, the session's last event`);
       }
-      // Otherwise the subscription is bringing the status, in its right place.
-      if (firstLive > throughSeq) tap.items.unshift({ type: "status", status, outstanding });
+      // The status belongs after `throughSeq`. An older subscription may be bringing that event, with or without it.
+      const current: Status = { type: "status", status, outstanding };
+      if (firstLive > throughSeq) tap.items.unshift(current);
+      this.#owed = tap.items.some(({ type }) => type === "status") ? undefined : { seq: throughSeq, status: current };
       [this.#repeated, this.#ahead] = [this.#passed, undefined];
       return (this.#place = { link, feed, tap, replayThrough });
     } catch (error) {
@@ -162,7 +166,10 @@ export class Stream implements AsyncIterableIterator<Item> {
       this.#place = undefined;
       if (tap.error) throw tap.error;
     }
-    return tap.items.splice(0);
+    const [items, owed] = [tap.items.splice(0), this.#owed];
+    return owed
+      ? items.flatMap((item) => ("seq" in item && item.seq === owed.seq ? [item, owed.status] : item))
+      : items;
   }
 
   /** Asks for the following page too, so that the daemon reads one while we parse the other. */

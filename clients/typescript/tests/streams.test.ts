@@ -1,6 +1,7 @@
 // Events and deltas come once and in order, whatever happens.
 
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { EventEmitter, once } from "node:events";
 import { Client, connectWebSocket, type protocol } from "dshd/browser";
 import { show } from "../examples/page.js";
@@ -45,6 +46,23 @@ scenario("a reader that joins mid-answer gets all of it, and can break off and g
   assert.deepEqual((await through(far, "status")).at(-1), { type: "status", status: "running", outstanding: false });
   await world.release();
   assert.deepEqual([text(await through(near, "turn/end")), text(await through(far, "turn/end"))], ["two", "two"]);
+});
+
+scenario("a reader that joins while an event is on its way gets the status after it", async (world) => {
+  await world.script([["Busy", null]]);
+  const client = await world.connect({ shared: true });
+  const session = await client.session();
+  await through(await session.start("Go"), "delta");
+  // This blocks, so the client has yet to read the event.
+  execFileSync(process.env.DSH_BIN ?? "dsh", ["sessions", "rename", session.id, "Named"]);
+  const events = await client.events(session.id, { after: "now" });
+  await world.release();
+  const seen = await through(events, "status");
+  assert.deepEqual(
+    seen.map(({ type }) => type),
+    ["delta", "session/title", "status"],
+  );
+  assert.deepEqual(seen.at(-1), { type: "status", status: "running", outstanding: false });
 });
 
 scenario("a long reply comes whole, and a reader that stalls catches up from the log", async (world) => {

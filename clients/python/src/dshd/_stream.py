@@ -116,6 +116,8 @@ class AsyncStream(Batches):
         self._tap: Tap | None = None
         self._replay_through = -1
         self._pages: dict[int, asyncio.Future[Any]] = {}
+        # A status, by the event after which it is due.
+        self._owed: dict[int, Json] = {}
         # Characters of the streaming answer: how many were passed on, and how many of those are coming again.
         self._passed = self._repeated = 0
 
@@ -130,10 +132,11 @@ class AsyncStream(Batches):
             self._cursor = self._replay_through
         elif not -1 <= self._cursor <= through:
             raise DshError("invalid-params", f"`after` must be from -1 to {through}, the session's last event")
-        # Otherwise the subscription is bringing the status, in its right place.
+        # The status belongs after `through`. An older subscription may be bringing that event, with or without it.
+        current = {"type": "status", "status": joined["status"], "outstanding": joined.get("outstanding", False)}
         if first_live > through:
-            outstanding = joined.get("outstanding", False)
-            tap.items.insert(0, {"type": "status", "status": joined["status"], "outstanding": outstanding})
+            tap.items.insert(0, current)
+        self._owed = {} if any(item["type"] == "status" for item in tap.items) else {through: current}
         self._tap, self._repeated, self._pages = tap, self._passed, {}
 
     async def _fill(self) -> bool:
@@ -167,6 +170,8 @@ class AsyncStream(Batches):
             self._tap = None
             if tap.error:
                 raise tap.error
+        if self._owed and (at := next((at for at, item in enumerate(items, 1) if item.get("seq") in self._owed), 0)):
+            items.insert(at, self._owed.popitem()[1])
         return items
 
     def _page(self, after: int) -> Awaitable[Any]:

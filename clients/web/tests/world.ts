@@ -158,9 +158,8 @@ export async function say(page: Page, text: string, key = "Enter"): Promise<void
 
 /** Says something, and waits until the turn is over. */
 export async function turn(page: Page, text: string): Promise<void> {
-  const ends = page.locator(".entry.end");
-  const before = await ends.count();
   await say(page, text);
-  await expect(ends).toHaveCount(before + 1);
+  await expect(page.locator(".bubble:not(.queued)").last()).toHaveText(text);
+  await expect(page.locator(".entry.end.last")).toBeAttached();
   await expect(button(page, "Stop")).toBeHidden();
 }

@@ -35,6 +35,7 @@ test("the model and the permission reach the next request", async ({ page, world
   await expect(page.getByLabel("Permission")).toHaveValue("read-only");
   const other = (await page.getByLabel("Model").locator("option:not(:checked)").first().textContent())!;
   await page.getByLabel("Model").selectOption({ label: other });
+  await expect(page.getByLabel("Model").locator("option:checked")).toHaveText(other);
   await page.getByLabel("Permission").selectOption("workspace-write");
   await turn(page, "Two");
   expect(await world.lastRequest()).toContain(`"model":"${other}"`);

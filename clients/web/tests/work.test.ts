@@ -149,7 +149,7 @@ test("a session is found by its words, forked, renamed and deleted", async ({ pa
   await box(page).press("Escape");
   await page.keyboard.press("n");
   await page.keyboard.press("Control+k");
-  await page.keyboard.type("wombat");
+  await page.keyboard.insertText("wombat");
   await page.locator(".match").click();
   await expect(page.locator(".found")).toHaveText("A wombat.");
   await page.getByRole("searchbox").clear();

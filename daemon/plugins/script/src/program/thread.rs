@@ -10,7 +10,7 @@ use std::{
 use dshd_seams::CancellationToken;
 use parking_lot::Mutex;
 use rquickjs::{
-    CatchResultExt, CaughtError, Context, Ctx, Function, Object, context::EvalOptions, convert::List,
+    CatchResultExt, CaughtError, Context, Ctx, Exception, Function, Object, context::EvalOptions, convert::List,
     function::IntoArgs,
 };
 use serde_json::Value;
@@ -85,11 +85,14 @@ impl Limits {
         }
     }
 
-    fn print(&self, line: &str) {
+    /// Throws past the limit, since the engine looks for a breach only once in thousands of calls.
+    fn print(&self, js: &Ctx, line: &str) -> rquickjs::Result<()> {
         let mut output = self.output.lock();
-        if let Some(room @ 1..) = MAX_OUTPUT.checked_sub(output.len()) {
-            output.extend([&line[..line.ceil_char_boundary(room)], "\n"]);
-        }
+        let Some(room @ 1..) = MAX_OUTPUT.checked_sub(output.len()) else {
+            return Err(Exception::throw_range(js, &too_much("printed")));
+        };
+        output.extend([&line[..line.ceil_char_boundary(room)], "\n"]);
+        Ok(())
     }
 }
 
@@ -134,7 +137,7 @@ impl Thread {
 
     fn evaluate<'js>(&self, js: &Ctx<'js>, code: &str) -> rquickjs::Result<Result<Option<String>, String>> {
         let limits = self.limits.clone();
-        let print = Function::new(js.clone(), move |line: String| limits.print(&line))?;
+        let print = Function::new(js.clone(), move |js: Ctx, line: String| limits.print(&js, &line))?;
         let timers = Rc::new(RefCell::new(Timers::default()));
         let own = timers.clone();
         let schedule = Function::new(js.clone(), move |id: u64, ms: Option<f64>| own.borrow_mut().set(id, ms))?;

@@ -54,6 +54,27 @@ test("the page goes on after the daemon restarts or is killed", async ({ page, w
   await expect(page.locator(".entry")).toHaveText(shown);
 });
 
+test("a prompt that is sent again after a reload is taken once", async ({ page, world }) => {
+  let deafen = () => {};
+  await page.routeWebSocket(/token/, (socket) => {
+    const server = socket.connectToServer();
+    deafen = () => server.onMessage(() => {});
+  });
+  await page.goto(world.url);
+  await turn(page, "One");
+  deafen();
+  await box(page).fill("Unconfirmed");
+  await box(page).press("Enter");
+  await expect.poll(() => world.lastRequest()).toContain("Unconfirmed");
+
+  await page.reload();
+  await expect(box(page)).toHaveValue("Unconfirmed");
+  await box(page).press("Enter");
+  await expect(box(page)).toHaveValue("");
+  await turn(page, "One");
+  await expect(page.locator(".bubble")).toHaveText(["One", "Unconfirmed", "One"]);
+});
+
 test("sessions get the environment of dsh web, and the page never does", async ({ page, world }) => {
   Object.assign(world.env, { SHOWN: "from-web", HIDDEN: "never-in-the-page" });
   await world.serve();

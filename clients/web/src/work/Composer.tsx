@@ -5,8 +5,8 @@ import { useAction } from "../state/toasts";
 import { useCall } from "../state/useCall";
 import { t } from "../text/translate";
 import { IconButton } from "../ui/buttons";
-import { type Message, newId, type Upload } from "./actions";
-import { setDraft, useDrafts } from "./drafts";
+import type { Message, Upload } from "./actions";
+import { draftOf, setDraft, touchDraft, useDrafts } from "./drafts";
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/webp", "image/gif"];
 const INPUT_METHOD = 229;
@@ -22,12 +22,11 @@ interface Props {
 }
 
 export function Composer({ sessionId = "", onSend, onStop, children }: Props) {
-  const text = useDrafts((drafts) => (Object.hasOwn(drafts, sessionId) ? drafts[sessionId]! : ""));
+  const { text = "", id } = useDrafts((drafts) => drafts[sessionId]) ?? {};
   const [images, setImages] = useState<Upload[]>([]);
   const [isSending, runSend] = useAction();
   const [, run] = useAction();
   const [box, picker] = [useRef<HTMLTextAreaElement>(null), useRef<HTMLInputElement>(null)];
-  const attempt = useRef<Message>(undefined);
   const isNaming = /^\/\S*$/.test(text);
   const { data } = useCall("command/list", sessionId && isNaming ? { sessionId } : undefined);
   const commands = data?.commands.filter(({ name }) => name.startsWith(text.slice(1))) ?? [];
@@ -35,21 +34,21 @@ export function Composer({ sessionId = "", onSend, onStop, children }: Props) {
 
   // The draft stays until the daemon has it on disk.
   const submit = (delivery: protocol.Delivery) => {
-    if (!canSend) return;
-    const last = attempt.current;
-    const id = last?.text === text.trim() && last.images === images ? last.id : newId();
-    const message = (attempt.current = { id, text: text.trim(), images, delivery });
+    if (!canSend || !id) return;
     runSend(async () => {
-      await onSend(message);
-      attempt.current = undefined;
-      const now = useDrafts.getState()[sessionId] ?? "";
+      await onSend({ id, text: text.trim(), images, delivery });
+      const now = draftOf(sessionId);
       setDraft(sessionId, now.startsWith(text) ? now.slice(text.length) : now);
       setImages((all) => all.filter((image) => !images.includes(image)));
     });
   };
+  const editImages: typeof setImages = (change) => {
+    setImages(change);
+    touchDraft(sessionId);
+  };
   const attach = (files: FileList | null) => {
     const reading = Promise.all(Array.from(files ?? [], upload));
-    run(() => reading.then((added) => setImages((all) => [...all, ...added])));
+    run(() => reading.then((added) => editImages((all) => [...all, ...added])));
   };
   const complete = (name: string) => {
     setDraft(sessionId, `/${name} `);
@@ -92,7 +91,7 @@ export function Composer({ sessionId = "", onSend, onStop, children }: Props) {
           ))}
         </div>
       )}
-      <Uploads images={images} onChange={setImages} />
+      <Uploads images={images} onChange={editImages} />
       <textarea
         ref={box}
         rows={1}

@@ -14,6 +14,7 @@ import { Note } from "../ui/states";
 import { type Message, send } from "./actions";
 import { Composer } from "./Composer";
 import { ModelSelect, PermissionSelect } from "./controls";
+import { touchDraft } from "./drafts";
 
 export function NewSession() {
   const about = useConnection((it) => it.about!);
@@ -42,7 +43,7 @@ export function NewSession() {
   return (
     <>
       <TopBar title={t("New session")} />
-      <div className="start">
+      <div className="start" onChange={() => touchDraft("")}>
         <h2>{t("What shall we work on?")}</h2>
         {providers?.length === 0 && (
           <Note tone="warning">

@@ -18,10 +18,6 @@ export interface Message {
   delivery: protocol.Delivery;
 }
 
-/** `randomUUID` would need HTTPS. */
-export const newId = () =>
-  Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(16)).join("-");
-
 /** A line that starts like a command and is none, such as a path, is a prompt. */
 export async function send(sessionId: string, { id: messageId, text, images, delivery }: Message): Promise<void> {
   const name = /^\/(\S+)/.exec(text)?.[1];

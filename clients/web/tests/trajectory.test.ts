@@ -74,6 +74,9 @@ test("a long session opens at its end, draws a screenful, and keeps its place", 
   // Earlier pages come in above, and move nothing.
   const list = page.getByRole("log");
   const height = await list.evaluate((element) => element.scrollHeight);
+  await list.hover();
+  await page.mouse.wheel(0, -300);
+  await expect(button(page, "Go to the end")).toBeVisible();
   await list.evaluate((element) => element.scrollTo(0, 1500));
   await expect(page.getByText(`answer ${turns}`)).toBeHidden();
   const prompt = page.getByText((await page.locator(".bubble").nth(1).textContent())!, { exact: true });
@@ -91,5 +94,23 @@ test("a long session opens at its end, draws a screenful, and keeps its place", 
   await expect(page.getByText("The very end.")).toBeInViewport();
   expect(await page.locator(".row").count()).toBeLessThan(80);
   await page.getByRole("listbox").press("Home");
-  await expect(page.getByText("Begin", { exact: true })).toBeInViewport();
+  await expect(page.getByRole("listbox").getByText("Begin", { exact: true })).toBeInViewport();
+});
+
+test("a list follows its end through a change of layout, until it is scrolled", async ({ page, world }) => {
+  const turns = await longSession(world, "long", 300);
+  await page.goto(world.at("/s/long"));
+  await expect(page.getByText(`answer ${turns}`)).toBeInViewport();
+  const list = page.getByRole("log");
+  // As when entries turn out smaller than was guessed, and more come in the same frame.
+  await list.evaluate((element) => {
+    element.scrollBy(0, -40);
+    element.style.paddingBottom = "200px";
+  });
+  await expect.poll(() => list.evaluate((it) => it.scrollHeight - it.clientHeight - it.scrollTop)).toBeLessThan(2);
+
+  // As the browser's own search does, with no wheel or key.
+  const hasLeft = () =>
+    list.evaluate((it) => it.scrollBy(0, -300)).then(() => button(page, "Go to the end").isVisible());
+  await expect.poll(hasLeft).toBe(true);
 });

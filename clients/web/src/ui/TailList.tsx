@@ -11,6 +11,10 @@ const NEAR_END_PX = 32;
 const NEAR_TOP_PX = 1200;
 /** A jump goes by estimated sizes at first, and may touch the end on its way. */
 const SETTLING_MS = 500;
+/** For this long after a wheel, a finger or a key, a scroll is the user's. */
+const HANDLING_MS = 1000;
+
+const placeOf = (it: Element) => ({ top: it.scrollTop, most: it.scrollHeight - it.clientHeight });
 
 interface Props<T> extends Omit<ComponentProps<"div">, "children"> {
   items: T[];
@@ -29,7 +33,8 @@ export function TailList<T extends { seq: number }>(props: Props<T>) {
   const [scroller, list] = [useRef<HTMLDivElement>(null), useRef<VirtualizerHandle>(null)];
   const isPinned = useRef(!focus);
   const jumpedAt = useRef(-Infinity);
-  const lastGap = useRef({ top: 0, end: 0 });
+  const handledAt = useRef(-Infinity);
+  const lastPlace = useRef({ top: 0, most: 0 });
   const [isAway, setAway] = useState(false);
 
   // The list keeps its place when items come in above only if it is told so in that very render.
@@ -39,7 +44,11 @@ export function TailList<T extends { seq: number }>(props: Props<T>) {
 
   useLayoutEffect(() => {
     const element = scroller.current!;
-    const stay = () => isPinned.current && element.scrollTo(0, element.scrollHeight);
+    const stay = () => {
+      if (!isPinned.current) return;
+      element.scrollTo(0, element.scrollHeight);
+      lastPlace.current = placeOf(element);
+    };
     const observer = new ResizeObserver(stay);
     stay();
     [element, element.firstElementChild!].forEach((observed) => observer.observe(observed));
@@ -48,15 +57,16 @@ export function TailList<T extends { seq: number }>(props: Props<T>) {
 
   const pin = (is: boolean) => setAway(!(isPinned.current = is));
   const onScroll = () => {
-    const { scrollTop: top, scrollHeight, clientHeight } = scroller.current!;
-    const end = scrollHeight - clientHeight - top;
+    const [last, { top, most }] = [lastPlace.current, (lastPlace.current = placeOf(scroller.current!))];
     const isSettling = performance.now() - jumpedAt.current < SETTLING_MS;
-    // Content that grows or is measured moves one of the two. Only a scroll upward moves both.
-    if (top < lastGap.current.top && end > lastGap.current.end && end > 2) pin(false);
-    else if (end < NEAR_END_PX && top > lastGap.current.top && !isSettling) pin(true);
-    lastGap.current = { top, end };
+    // Content that shrinks or is measured moves the list up too.
+    const isMeant = most === last.most || performance.now() - handledAt.current < HANDLING_MS;
+    if (top < last.top && most - top > Math.max(last.most - last.top, 2) && isMeant) pin(false);
+    else if (most - top < NEAR_END_PX && top > last.top && !isSettling) pin(true);
     if (top < NEAR_TOP_PX && !isPinned.current) onNearTop?.();
   };
+
+  const handle = () => void (handledAt.current = performance.now());
 
   // A page of events may make too few items to scroll.
   useEffect(() => {
@@ -77,13 +87,14 @@ export function TailList<T extends { seq: number }>(props: Props<T>) {
   });
 
   const toEnd = useCallback(() => {
-    isPinned.current = true;
+    [isPinned.current, handledAt.current] = [true, -Infinity];
+    setAway(false);
     scroller.current?.scrollTo(0, scroller.current.scrollHeight);
   }, [scroller]);
   useEffect(() => void (jumps && toEnd()), [jumps, toEnd]);
 
   return (
-    <div className="tail">
+    <div className="tail" onWheel={handle} onTouchMove={handle} onKeyDown={handle}>
       <div ref={scroller} className={`scroller ${className}`} tabIndex={0} onScroll={onScroll} {...rest}>
         <Virtualizer ref={list} data={items} shift={hasGrownUpward} itemSize={itemSize} bufferSize={400}>
           {(item, index) => (

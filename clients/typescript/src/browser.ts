@@ -8,6 +8,8 @@ import type { Dial } from "./link.js";
 export type { Decision, Handlers } from "./answers.js";
 export { Client, type ClientOptions, type RunOptions, type SessionOptions } from "./client.js";
 export { DshError, isKind } from "./errors.js";
+/** @internal */
+export { retrying } from "./errors.js";
 export type { Observers } from "./hub.js";
 export type { Dial, Transport } from "./link.js";
 export type * as protocol from "./protocol.js";

@@ -5,7 +5,12 @@ import { answers, bash, box, DSH, expect, KEY, say, test, turn } from "./world";
 /** Stands between the page and its server. */
 async function lineOf(page: Page) {
   const sockets: WebSocketRoute[] = [];
-  const line = { isDown: false, cut: () => Promise.all(sockets.splice(0).map((socket) => socket.close())) };
+  const line = {
+    isDown: false,
+    cut: () => Promise.all(sockets.splice(0).map((socket) => socket.close())),
+    /** The page hears no more on this connection. */
+    deafen: () => sockets.at(-1)!.onMessage(() => {}),
+  };
   await page.routeWebSocket(
     /token/,
     (socket) => void (line.isDown ? socket.close() : sockets.push(socket, socket.connectToServer())),
@@ -54,25 +59,27 @@ test("the page goes on after the daemon restarts or is killed", async ({ page, w
   await expect(page.locator(".entry")).toHaveText(shown);
 });
 
-test("a prompt that is sent again after a reload is taken once", async ({ page, world }) => {
-  let deafen = () => {};
-  await page.routeWebSocket(/token/, (socket) => {
-    const server = socket.connectToServer();
-    deafen = () => server.onMessage(() => {});
-  });
+test("a prompt whose receipt is lost to a drop or a reload is taken once", async ({ page, world }) => {
+  const line = await lineOf(page);
+  const sayUnconfirmed = async (text: string) => {
+    line.deafen();
+    await box(page).fill(text);
+    await box(page).press("Enter");
+    await expect.poll(() => world.lastRequest()).toContain(text);
+  };
   await page.goto(world.url);
   await turn(page, "One");
-  deafen();
-  await box(page).fill("Unconfirmed");
-  await box(page).press("Enter");
-  await expect.poll(() => world.lastRequest()).toContain("Unconfirmed");
+  await sayUnconfirmed("Dropped");
+  await line.cut();
+  await expect(box(page)).toHaveValue("");
 
+  await sayUnconfirmed("Reloaded");
   await page.reload();
-  await expect(box(page)).toHaveValue("Unconfirmed");
+  await expect(box(page)).toHaveValue("Reloaded");
   await box(page).press("Enter");
   await expect(box(page)).toHaveValue("");
   await turn(page, "One");
-  await expect(page.locator(".bubble")).toHaveText(["One", "Unconfirmed", "One"]);
+  await expect(page.locator(".bubble")).toHaveText(["One", "Dropped", "Reloaded", "One"]);
 });
 
 test("sessions get the environment of dsh web, and the page never does", async ({ page, world }) => {

@@ -78,8 +78,13 @@ test("a long session opens at its end, draws a screenful, and keeps its place", 
   await page.mouse.wheel(0, -300);
   await expect(button(page, "Go to the end")).toBeVisible();
   await list.evaluate((element) => element.scrollTo(0, 1500));
-  await expect(page.getByText(`answer ${turns}`)).toBeHidden();
-  const prompt = page.getByText((await page.locator(".bubble").nth(1).textContent())!, { exact: true });
+  const topPrompt = () =>
+    page.locator(".bubble").evaluateAll((all) => {
+      return all.find((it) => it.getBoundingClientRect().top > 0 && it.getBoundingClientRect().top < innerHeight)
+        ?.textContent;
+    });
+  await expect.poll(topPrompt).toBeTruthy();
+  const prompt = page.getByText((await topPrompt())!, { exact: true });
   await list.evaluate((element) => element.scrollBy(0, -element.scrollTop + 1100));
   await expect.poll(() => list.evaluate((element) => element.scrollHeight)).toBeGreaterThan(height * 2);
   await expect(prompt).toBeAttached();

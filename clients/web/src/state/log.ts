@@ -54,6 +54,7 @@ export class SessionLog {
           this.#timer ??= setTimeout(() => this.#publish(), FRAME_MS);
         }
       } catch (error) {
+        if (this.#isClosed) return;
         if (!isKind(error, "disconnected", "shutting-down", "closed")) return this.#fail(error);
         await pause(200);
       }

@@ -1,4 +1,4 @@
-import type { protocol } from "dshd/browser";
+import { type protocol, retrying } from "dshd/browser";
 import { call } from "../state/connection";
 import { go, sessionUrl } from "../state/route";
 import { warn } from "../state/toasts";
@@ -26,7 +26,7 @@ export async function send(sessionId: string, { id: messageId, text, images, del
     await call("command/run", { sessionId, line: text });
   } else {
     const contentBlocks = [...(text ? [{ type: "text", text }] : []), ...images] as protocol.Block[];
-    await call("session/prompt", { sessionId, contentBlocks, delivery, messageId });
+    await retrying(() => call("session/prompt", { sessionId, contentBlocks, delivery, messageId }));
   }
 }
 

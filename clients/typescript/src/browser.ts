@@ -15,6 +15,8 @@ export type { Dial, Transport } from "./link.js";
 export type * as protocol from "./protocol.js";
 export { type Result, type Run, RunError } from "./run.js";
 export type { Prompt, Session } from "./session.js";
+/** @internal */
+export { newId } from "./session.js";
 export type { Delta, EventOptions, Item, Status, Stream } from "./stream.js";
 export { type Tool, tool, type ToolDefinition } from "./tools.js";
 

@@ -15,6 +15,10 @@ export type Prompt = string | ({ type: "text"; text: string } | { type: "image";
 
 type Options<Params> = Partial<Omit<Params, "sessionId">>;
 
+/** @internal `randomUUID` would need an HTTPS page. */
+export const newId = () =>
+  Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(16)).join("-");
+
 export class Session {
   readonly #hub: Hub;
   readonly #driven: Driven;
@@ -160,8 +164,8 @@ export class Session {
 
   async #prompt(prompt: Prompt, delivery: Delivery): Promise<string> {
     const contentBlocks = (typeof prompt === "string" ? [{ type: "text", text: prompt }] : prompt) as Block[];
-    // A session takes each id once, so sending it again is harmless. `randomUUID` would need an HTTPS page.
-    const messageId = Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(16)).join("-");
+    // A session takes each id once, so sending it again is harmless.
+    const messageId = newId();
     await retrying(() => this.#call("session/prompt", { sessionId: this.id, contentBlocks, delivery, messageId }));
     return messageId;
   }

@@ -78,6 +78,7 @@ test("a long session opens at its end, draws a screenful, and keeps its place", 
   await page.mouse.wheel(0, -300);
   await expect(button(page, "Go to the end")).toBeVisible();
   await list.evaluate((element) => element.scrollTo(0, 1500));
+  await expect(page.getByText(`answer ${turns}`)).toBeHidden();
   const topPrompt = () =>
     page.locator(".bubble").evaluateAll((all) => {
       return all.find((it) => it.getBoundingClientRect().top > 0 && it.getBoundingClientRect().top < innerHeight)

@@ -1,5 +1,6 @@
 // What the user has typed and not sent. Its text outlives a reload of the tab.
 
+import { newId } from "dshd/browser";
 import { create } from "zustand";
 import { createJSONStorage, persist } from "zustand/middleware";
 
@@ -12,9 +13,6 @@ interface Draft {
 export const useDrafts = create<Record<string, Draft>>()(
   persist(() => ({}), { name: "dshd.drafts", storage: createJSONStorage(() => sessionStorage) }),
 );
-
-/** `randomUUID` would need HTTPS. */
-const newId = () => Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(16)).join("-");
 
 export const draftOf = (sessionId: string) => useDrafts.getState()[sessionId]?.text ?? "";
 

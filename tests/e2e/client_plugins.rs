@@ -20,6 +20,23 @@ fn request(method: &str, params: Value) -> Value {
 }
 
 #[test]
+fn a_call_that_is_allowed_after_a_cancel_does_not_start() {
+    // Checkpoints would stop it too.
+    let world = World::new().with_patch("- {id: checkpoints, disabled: true}");
+    let model = Model::new(replies![write("late", "")]);
+    let daemon = world.daemon(&model);
+    let (mut policy, mut user) = (daemon.client(), daemon.client());
+    attach(&mut policy, json!({"listeners": [{"event": "tools/pre-execute"}]}));
+    user.prompt("s", "Go.");
+    let asked = next_call(&mut policy);
+    user.send("session/cancel", json!({"sessionId": "s"}));
+    policy.until(|frame| frame["method"] == "plugin.cancel");
+    answer(&mut policy, &asked, json!({"kind": "allow"}));
+    assert_eq!(user.until_idle("s").reason()["kind"], "aborted");
+    assert!(!world.ws.join("late").exists());
+}
+
+#[test]
 fn a_policy_that_is_late_or_leaves_denies_and_is_then_gone() {
     let (world, model) =
         (World::new(), Model::new(replies![write("late", ""), write("left", ""), text("."), write("free", "")]));

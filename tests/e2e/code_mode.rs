@@ -118,6 +118,21 @@ fn a_cancel_stops_the_program_before_its_next_call() {
 }
 
 #[test]
+fn a_call_whose_turn_comes_because_the_program_failed_does_not_start() {
+    // `job_output` returns at once when it is stopped, and so makes way for `write`.
+    let program = "await tools.bash({ command: 'sleep 100', description: 'Wait', run_in_background: true })
+        tools.job_output({ job_id: (await tools.job_list()).split(' ')[0], wait: true })
+        await new Promise(done => setTimeout(done, 100))
+        tools.write({ file_path: 'x', content: '' })
+        setTimeout(() => { throw new Error('the end') }, 10)
+        await new Promise(() => {})";
+    let outcome = world().tools([code(program)]);
+    assert_contains(&outcome.results()[0], "the end");
+    let started: Vec<_> = outcome.events("tool/ptc-dispatch-start").iter().map(|call| call["name"].clone()).collect();
+    assert_eq!(started, ["bash", "job_list", "job_output"]);
+}
+
+#[test]
 fn timers_fire_in_order_unless_they_are_cleared() {
     let program = "const fired = []
         setTimeout(word => fired.push(word), 0, 'first')

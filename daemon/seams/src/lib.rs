@@ -59,6 +59,12 @@ pub use async_trait::async_trait;
 pub use session::{Session, SessionRef};
 pub use tokio_util::sync::CancellationToken;
 
+/// Waits for leave to start something. If that and the cancel have both come, the cancel wins, whereas
+/// `run_until_cancelled` prefers the result: a place in a queue often comes free because of the cancel.
+pub async fn unless_cancelled<T>(cancel: &CancellationToken, wait: impl Future<Output = T>) -> Option<T> {
+    cancel.run_until_cancelled(wait).await.filter(|_| !cancel.is_cancelled())
+}
+
 /// Runs blocking work off the runtime's threads. A panic in it resumes in the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {

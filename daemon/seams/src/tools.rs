@@ -25,6 +25,7 @@ pub trait Tools: Send + Sync + 'static {
     fn mode(&self, session: &SessionRef) -> Mode;
 
     /// Runs [`PreExecute`], [`Execute`] and [`PostExecute`]. Every failure, a panic too, becomes a result.
+    /// The tool of a cancelled call does not start.
     async fn execute(&self, call: Arc<Call>) -> Output;
 }
 
@@ -139,6 +140,10 @@ impl ToolError {
     /// The call may or may not have taken effect.
     pub fn outcome_unknown(message: String) -> Self {
         Self::coded("ToolOutcomeUnknownError", "TOOL_OUTCOME_UNKNOWN", message)
+    }
+
+    pub fn not_started() -> Self {
+        Self::coded("AbortError", "ABORTED_BEFORE_DISPATCH", "the call was cancelled before it started")
     }
 
     pub fn new(message: impl ToString) -> Self {

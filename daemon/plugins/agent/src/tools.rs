@@ -100,8 +100,11 @@ impl Pipeline {
                 require(ApprovalRequest { call: call.clone(), reason, grant, command, diff: None }).await?;
             }
         }
-        let output =
-            ctx.waterfall(Execute { call: call.clone(), tool }, |execute| (execute.tool.run)(execute.call)).await;
+        // Checked last, since a cancel can come during any of the waits before.
+        let start = |Execute { call, tool }| async move {
+            if call.cancel.is_cancelled() { ToolError::not_started().into() } else { (tool.run)(call).await }
+        };
+        let output = ctx.waterfall(Execute { call: call.clone(), tool }, start).await;
         Ok(ctx.waterfall(PostExecute { call, output }, |post| async { post.output }).await)
     }
 }

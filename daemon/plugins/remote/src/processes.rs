@@ -8,6 +8,7 @@ use dshd_seams::{
     sandbox::{Policy, Terms},
     shell::{Left, Ran},
     subprocess::{Child, Command, Exit, Limits, Process, SpawnError, Status, Streams, Subprocess, Writer},
+    unless_cancelled,
 };
 use tokio::sync::watch;
 
@@ -62,7 +63,7 @@ impl Processes {
             session.ok_or_else(|| SpawnError::Program("a remote program needs a session and pipes".into()))?;
         let timeout = limits.as_ref().map(|limits| limits.timeout).unwrap_or_default();
         let call = Call::Start(describe(session, command, limits));
-        let connection = cancel.run_until_cancelled(self.0.connection()).await;
+        let connection = unless_cancelled(cancel, self.0.connection()).await;
         let connection =
             connection.ok_or(SpawnError::Program("it was cancelled before it began".into()))?.map_err(refused)?;
 

@@ -46,12 +46,7 @@ pub async fn apply(ctx: Ctx, _: NoConfig) -> Result<(), Fault> {
                 return next.run(execute).await;
             };
             if call.cancel.run_until_cancelled(member.tracker.ready(&store, &member.root)).await.is_none() {
-                return ToolError::coded(
-                    "AbortError",
-                    "ABORTED_BEFORE_DISPATCH",
-                    "the call was cancelled before it started",
-                )
-                .into();
+                return ToolError::not_started().into();
             }
             if let Some(path) = call.arguments["file_path"].as_str().or(call.arguments["path"].as_str()) {
                 member.tracker.look_at(&call.session.cwd().join(path));

@@ -13,6 +13,7 @@ use dshd_seams::{
     CancellationToken,
     prompt::{Assembly, Rendered},
     tools::{Call, Mode, Output, Tool, ToolError, Tools},
+    unless_cancelled,
 };
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -137,7 +138,7 @@ impl Dispatcher {
         }
         let read_only = self.tools.get(session.ctx(), &name).is_some_and(|tool| tool.read_only);
         let turn = self.turns.acquire_many(if read_only { 1 } else { MAX_PARALLEL_READS });
-        let _turn = self.stop.run_until_cancelled(turn).await.ok_or_else(|| ToolError::new("the program has ended"))?;
+        let _turn = unless_cancelled(&self.stop, turn).await.ok_or_else(ToolError::not_started)?;
 
         let id = format!("{parent}:ptc:{number}");
         let start = DispatchStart {

@@ -7,6 +7,7 @@ use dshd_seams::{
     CancellationToken, SessionRef,
     subagents::{Started, Task},
     tools::{Output, ToolError},
+    unless_cancelled,
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -85,8 +86,7 @@ impl Run {
         if seq > config.max_total_agents {
             return Err(ToolError::new(format!("a workflow may start at most {} agents", config.max_total_agents)));
         }
-        let _place =
-            ended.run_until_cancelled(self.places.acquire()).await.ok_or(ToolError::new("the run has ended"))?;
+        let _place = unless_cancelled(ended, self.places.acquire()).await.ok_or_else(ToolError::not_started)?;
 
         let label = label.as_ref().unwrap_or(&prompt).trim().lines().next().unwrap_or_default();
         let label: String = label.chars().take(LABEL_CHARS).collect();

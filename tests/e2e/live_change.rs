@@ -1,6 +1,10 @@
 //! Changing the plugins of running sessions: by editing files, and over the protocol.
 
-use std::{collections::BTreeMap, fs};
+use std::{
+    collections::BTreeMap,
+    fs,
+    time::{Duration, Instant},
+};
 
 use crate::{replies, support::*};
 
@@ -44,6 +48,21 @@ fn a_prompt_sent_right_after_an_edit_sees_it() {
     world.put(world.home.join("cordis.patch.yml"), NO_BASH);
     runtime.turn("s", "Two.");
     assert!(!offers(&model, "bash"));
+}
+
+#[test]
+fn half_a_save_is_not_applied() {
+    let (world, model) = (World::new().with_patch(NO_BASH), Model::new(replies![]));
+    let mut runtime = world.runtime(&model);
+    runtime.turn("s", "One.");
+    let (patch, began) = (world.put(world.home.join("cordis.patch.yml"), ""), Instant::now());
+    runtime.send("session/prompt", prompt("s", "Two."));
+    std::thread::sleep(Duration::from_millis(30));
+    world.put(patch, "- id: tool-bash\n  disabled: [\n");
+    // A machine that stalls for longer has made two saves of it.
+    let was_one_save = began.elapsed() < Duration::from_millis(80);
+    assert_contains(runtime.until_notice("warning"), "cordis.patch.yml:");
+    assert!(!was_one_save || !fibers(&mut runtime, "s").contains_key("tool-bash"));
 }
 
 #[test]

@@ -17,8 +17,8 @@ use tokio::io::unix::AsyncFd;
 
 use crate::host::Host;
 
-/// An editor saves in several steps. The files are read once they have been quiet this long, or after ten such spans.
-const QUIET: Duration = Duration::from_millis(80);
+/// A busy directory causes no more than one look in this time.
+const PAUSE: Duration = Duration::from_millis(80);
 
 impl Host {
     pub(super) async fn follow_edits(&self) -> io::Result<()> {
@@ -42,12 +42,8 @@ impl Host {
                 read = next_events(&events) => read?,
                 () = self.trees.changed.notified() => {}
             }
-            for _ in 0..10 {
-                tokio::time::sleep(QUIET).await;
-                if next_events(&events).now_or_never().is_none() {
-                    break;
-                }
-            }
+            tokio::time::sleep(PAUSE).await;
+            next_events(&events).now_or_never().transpose()?;
         }
     }
 }

@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use dshd_kernel::{
@@ -26,6 +27,11 @@ use tokio::sync::OnceCell;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{Recipe, bad, trees::Library};
+
+/// In the middle of a save a patch is empty or missing, which is valid and would lift its restrictions. So an edit
+/// counts once the files have stayed the same for this long, or at the last of so many looks.
+const QUIET: Duration = Duration::from_millis(80);
+const MAX_LOOKS: u8 = 10;
 
 /// Without these rows nothing can run, or it would on the wrong machine or past its limits. Any other that fails to
 /// start is only a warning, as it is upstream.
@@ -162,11 +168,20 @@ impl Mounted {
             (state.running.recipe.clone(), state.wanted.clone(), state.seen)
         };
         let home = &self.library.scene.home;
-        let fingerprint = recipe.sources(home).map(|sources| sources.fingerprint()).map_err(|error| error.message);
-        if stamp(&self.library, fingerprint.clone(), &wanted) == seen {
-            return None;
-        }
-        let plan = recipe.plan(home, daemon).map(Arc::new).inspect(|plan| wanted = plan.clone());
+        let look = || recipe.sources(home).map(|sources| sources.fingerprint()).map_err(|error| error.message);
+        let mut rounds = 1..MAX_LOOKS;
+        let (fingerprint, plan) = loop {
+            let fingerprint = look();
+            if stamp(&self.library, fingerprint.clone(), &wanted) == seen {
+                return None;
+            }
+            let plan = recipe.plan(home, daemon);
+            tokio::time::sleep(QUIET).await;
+            if look() == fingerprint || rounds.next().is_none() {
+                break (fingerprint, plan);
+            }
+        };
+        let plan = plan.map(Arc::new).inspect(|plan| wanted = plan.clone());
         let seen = stamp(&self.library, fingerprint, &wanted);
         self.state.lock().wanted = wanted;
         if plan.is_ok() && self.is_outgrown() {

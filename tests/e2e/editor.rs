@@ -244,6 +244,17 @@ fn modes_options_and_commands_take_effect() {
 }
 
 #[test]
+fn a_command_that_is_sent_before_the_list_of_them_is_no_prompt() {
+    let (world, model) = (World::new(), Model::new(replies![]));
+    let mut editor = Editor::start(&world, &model, json!({}));
+    for _ in 0..10 {
+        let session = editor.open(&world);
+        editor.turn(&session, "/plan");
+    }
+    assert!(model.requests().is_empty());
+}
+
+#[test]
 fn sessions_are_listed_renamed_closed_resumed_and_deleted_and_outlast_the_daemon() {
     let (world, model) = (World::new(), Model::new(replies![text("Kept."), Reply::error(401, "key revoked")]));
     let mut daemon = world.daemon(&model);

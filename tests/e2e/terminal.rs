@@ -210,6 +210,14 @@ fn usage_budget_and_request_are_commands() {
 }
 
 #[test]
+fn a_command_may_be_typed_ahead_of_its_session() {
+    let (world, model) = (World::new(), model(replies![]));
+    let (_daemon, terminal) = start(&world, &model);
+    terminal.press(&["/new", "Enter", "/budget steps=1", "Enter"]);
+    terminal.shows("steps 0 of 1");
+}
+
+#[test]
 fn a_turn_goes_on_after_detaching_and_is_found_again() {
     let (reply, resume) = Reply::paused("Half");
     let (world, model) = (World::new(), model(replies![text("Older answer."), reply]));

@@ -38,7 +38,9 @@ pub async fn run(session: Arc<Session>, Params { prompt }: Params) -> Result<Val
     let content_blocks: Vec<_> = prompt.into_iter().map(block).collect::<Result<_, _>>()?;
     let (session_id, line) = (session.id.clone(), Block::join(&content_blocks));
     let name = line.strip_prefix('/').and_then(|rest| rest.split_whitespace().next());
-    let ending = if name.is_some_and(|name| session.commands.lock().iter().any(|known| known == name)) {
+    let ending = if let Some(name) = name
+        && session.commands().await.iter().any(|known| known.name == name)
+    {
         // Its end must not be heard before its id is known.
         let _transcript = session.transcript.lock().await;
         let id = session.client.call(&CommandRun { session_id, line }).await?.command_id;

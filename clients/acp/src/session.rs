@@ -13,7 +13,7 @@ use dshd_protocol::{
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
+use tokio::sync::{OnceCell, oneshot};
 
 use crate::{
     Agent, asking, buffers, options,
@@ -28,10 +28,10 @@ pub struct Session {
     pub waiting: Mutex<Waiting>,
     /// The approvals and questions that the editor is showing. Dropping one withdraws it.
     pub shown: Mutex<HashMap<String, oneshot::Sender<()>>>,
-    pub commands: Mutex<Vec<String>>,
     pub context_window: Mutex<Option<u64>>,
     /// Held to send updates, so that a replay is not mixed with what is live.
     pub transcript: tokio::sync::Mutex<Transcript>,
+    commands: OnceCell<Vec<CommandInfo>>,
     place: Place,
 }
 
@@ -104,7 +104,7 @@ impl Session {
             editor: agent.editor.clone(),
             waiting: Mutex::default(),
             shown: Mutex::default(),
-            commands: Mutex::default(),
+            commands: OnceCell::new(),
             context_window: Mutex::default(),
             transcript: Transcript::new(&place.cwd, (through + 1) as u64).into(),
             place,
@@ -124,16 +124,22 @@ impl Session {
         Ok(revived)
     }
 
+    /// Waits for the list if it has yet to come: a client may send a command as soon as the session is open.
+    pub async fn commands(&self) -> &[CommandInfo] {
+        let list = || async {
+            let listed = self.client.call(&CommandList { session_id: self.id.clone() }).await;
+            listed.map(|listed| listed.commands).unwrap_or_default()
+        };
+        self.commands.get_or_init(list).await
+    }
+
     /// Sends the commands and what waits for an answer. An editor takes these only after the response that opens a
     /// session, so they go from a task of their own.
     pub fn introduce(self: &Arc<Self>) {
         let session = self.clone();
         tokio::spawn(async move {
-            let listed = session.client.call(&CommandList { session_id: session.id.clone() }).await;
-            let commands = listed.map(|listed| listed.commands).unwrap_or_default();
-            *session.commands.lock() = commands.iter().map(|command| command.name.clone()).collect();
-            let describe = |CommandInfo { name, description, hint }| json!({"name": name, "description": description, "input": hint.map(|hint| json!({"hint": hint}))});
-            let commands: Vec<_> = commands.into_iter().map(describe).collect();
+            let describe = |CommandInfo { name, description, hint }: &CommandInfo| json!({"name": name, "description": description, "input": hint.as_ref().map(|hint| json!({"hint": hint}))});
+            let commands: Vec<_> = session.commands().await.iter().map(describe).collect();
             session.update(json!({"sessionUpdate": "available_commands_update", "availableCommands": commands}));
 
             // With the transcript held, no answer can pass between this list and the showing of it.

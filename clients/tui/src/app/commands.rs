@@ -1,7 +1,7 @@
 //! Slash commands: the daemon's, and those that are about this client or map to a method.
 
 use dshd_client::age;
-use dshd_protocol::{events::ModelChoice, methods::*, notifications::Status};
+use dshd_protocol::{ErrorKind, events::ModelChoice, methods::*, notifications::Status};
 
 use super::{App, Request};
 use crate::{
@@ -60,16 +60,14 @@ impl App {
         all.into_iter().map(|(name, hint, about)| Choice::new(format!("/{name} {hint}"), about)).collect()
     }
 
-    /// Returns whether there is such a command.
+    /// Returns false if the line is to stay for correction.
     pub(super) fn command(&mut self, line: &str) -> bool {
         let (name, rest) = line[1..].split_once(char::is_whitespace).unwrap_or((&line[1..], ""));
         let (name, rest, session_id) = (name.to_lowercase(), rest.trim(), self.session.id.clone());
         let words: Vec<_> = rest.split_whitespace().collect();
         let choose = |app: &App, model| app.configure(model, None);
         match (name.as_str(), &words[..]) {
-            _ if self.session.commands.iter().any(|command| command.name == name) => {
-                self.call(CommandRun { session_id, line: format!("/{name} {rest}").trim_end().into() }, |_, _| {});
-            }
+            _ if self.session.commands.iter().any(|command| command.name == name) => self.daemons_command(&name, rest),
             ("effort", [level]) => {
                 choose(self, ModelChoice { reasoning_effort: Some(level.to_string()), ..Default::default() })
             }
@@ -99,14 +97,26 @@ impl App {
             ("quit" | "exit", []) => self.request = Some(Request::Quit),
             _ if self.past_command(&name, rest) => {}
             _ => {
-                self.complain(match OWN.iter().find(|(own, ..)| *own == name) {
-                    Some((_, hint, _)) => format!("Usage: /{name} {hint}"),
-                    None => format!("There is no /{name}; see /help. To send this as text, put a space before it."),
-                });
-                return false;
+                if let Some((_, hint, _)) = OWN.iter().find(|(own, ..)| *own == name) {
+                    self.complain(format!("Usage: /{name} {hint}"));
+                    return false;
+                }
+                // The list may have yet to come, or be out of date.
+                self.daemons_command(&name, rest);
             }
         }
         true
+    }
+
+    fn daemons_command(&self, name: &str, rest: &str) {
+        let line = format!("/{name} {rest}").trim_end().to_owned();
+        let unknown = format!("There is no /{name}; see /help. To send this as text, put a space before it.");
+        self.try_call(CommandRun { session_id: self.session.id.clone(), line: line.clone() }, move |app, result| {
+            if let Err(error) = result {
+                app.complain(if error.kind == ErrorKind::NotFound { unknown } else { error.to_string() });
+                app.editor.insert(&line);
+            }
+        });
     }
 
     /// Lists this workspace's sessions first.

@@ -104,6 +104,7 @@ pub async fn spawn(
                 state.endings.insert(id, end);
                 if link.outbox.send((frame, fds)).is_err() {
                     state.starts.clear();
+                    state.endings.clear();
                 }
                 break Process { id, link: link.clone(), ending };
             }
@@ -116,7 +117,8 @@ pub async fn spawn(
         }
     };
     drop(turn);
-    started.await.unwrap_or_else(|_| Err(Refusal::Program("the process that starts commands was killed".into())))?;
+    // A keeper that was killed before it answered may have started the program, which then counts as killed with it.
+    started.await.unwrap_or(Ok(()))?;
     Ok(process)
 }
 

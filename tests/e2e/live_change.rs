@@ -55,7 +55,7 @@ fn half_a_save_is_not_applied() {
     let (world, model) = (World::new().with_patch(NO_BASH), Model::new(replies![]));
     let mut runtime = world.runtime(&model);
     runtime.turn("s", "One.");
-    let (patch, began) = (world.put(world.home.join("cordis.patch.yml"), ""), Instant::now());
+    let (began, patch) = (Instant::now(), world.put(world.home.join("cordis.patch.yml"), ""));
     runtime.send("session/prompt", prompt("s", "Two."));
     std::thread::sleep(Duration::from_millis(30));
     world.put(patch, "- id: tool-bash\n  disabled: [\n");

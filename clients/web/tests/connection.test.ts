@@ -41,6 +41,22 @@ test("a dropped socket loses and repeats nothing", async ({ page, world }) => {
   await expect(page.locator(".sessions a")).toHaveText([/^Another/, /^Go/]);
 });
 
+test("a session that starts while the list is on its way stays in the list", async ({ page, world }) => {
+  let deliver: (() => void) | undefined;
+  await page.routeWebSocket(/token/, (socket) =>
+    socket.connectToServer().onMessage((message) => {
+      if (message.includes('"sessions":[]')) deliver = () => socket.send(message);
+      else socket.send(message);
+    }),
+  );
+  await page.goto(world.url);
+  await expect.poll(() => deliver).toBeDefined();
+  await (await (await world.client()).session()).run("Theirs");
+  await turn(page, "Mine");
+  deliver!();
+  await expect(page.locator(".sessions a")).toHaveText([/^Mine/, /^Theirs/]);
+});
+
 test("the page goes on after the daemon restarts or is killed", async ({ page, world }) => {
   await world.script([["First."], ["Second."], ["Cut", null], ["Fourth."]]);
   await page.goto(world.url);

@@ -20,24 +20,35 @@ interface Sessions {
 export const useSessions = create<Sessions>(() => ({ infos: new Map(), pending: [], isLoaded: false }));
 export const useInfo = (id: string) => useSessions((it) => it.infos.get(id));
 
+let reading = Promise.resolve();
+
+/** One reading runs at a time, so an old answer never wins. */
+function inTurn(read: () => Promise<void>): Promise<void> {
+  return (reading = reading.then(read, read));
+}
+
 export async function list(cursor?: string): Promise<void> {
   try {
-    const { sessions, nextCursor } = await call("session/list", { cursor, limit: PAGE });
-    const infos = new Map(useSessions.getState().infos);
-    // After a reconnect, those that were deleted meanwhile go, and those of later pages are read again when needed.
-    if (!cursor) infos.clear();
-    for (const info of sessions) infos.set(info.sessionId, info);
-    useSessions.setState({ infos, nextCursor: nextCursor ?? undefined, isLoaded: true, error: undefined });
+    await inTurn(() => readPage(cursor));
   } catch (error) {
     useSessions.setState({ isLoaded: true, error: messageOf(error) });
   }
   refresh();
 }
 
+async function readPage(cursor?: string): Promise<void> {
+  const { sessions, nextCursor } = await call("session/list", { cursor, limit: PAGE });
+  const infos = new Map(useSessions.getState().infos);
+  // After a reconnect, those that were deleted meanwhile go, and those of later pages are read again when needed.
+  if (!cursor) infos.clear();
+  for (const info of sessions) infos.set(info.sessionId, info);
+  useSessions.setState({ infos, nextCursor: nextCursor ?? undefined, isLoaded: true, error: undefined });
+}
+
 const stale = new Set<string>();
 let [isDue, isRefreshing] = [false, false];
 
-/** Reads these sessions again, and the inbox. One reading runs at a time, so an old answer never wins. */
+/** Reads these sessions again, and the inbox. */
 export function refresh(...ids: string[]): void {
   ids.forEach((id) => stale.add(id));
   isDue = true;
@@ -48,7 +59,7 @@ async function catchUp(): Promise<void> {
   for (isRefreshing = true; isDue; await pause(GATHER_MS)) {
     isDue = false;
     // What fails here is read again after the reconnect.
-    await readStale().catch(() => {});
+    await inTurn(readStale).catch(() => {});
   }
   isRefreshing = false;
 }

@@ -48,6 +48,29 @@ fn a_client_that_joins_in_mid_answer_gets_the_text_so_far_once() {
     assert_eq!(late.until_idle("s").streamed(), ", so good.");
 }
 
+/// Or a subscription from the history's last event would be refused, or repeat the answer that it ends.
+#[test]
+fn the_history_is_never_ahead_of_the_live_events() {
+    let (world, model) = (World::new(), Model::new(replies![]));
+    let daemon = world.daemon(&model);
+    let (mut writer, mut reader) = (daemon.client(), daemon.client());
+    writer.call("session/create", json!({"sessionId": "s"}));
+    let mut heard = reader.call("session/subscribe", json!({"sessionId": "s"}))["throughSeq"].as_i64();
+    for title in 0..300 {
+        let (before, renaming) =
+            (heard, writer.send("session/rename", json!({"sessionId": "s", "title": title.to_string()})));
+        while heard == before {
+            let asked = reader.send("session/history", json!({"sessionId": "s", "limit": 1}));
+            reader.until(|frame| {
+                heard = heard.max(frame["params"]["event"]["seq"].as_i64());
+                assert!(frame["result"]["events"][0]["seq"].as_i64() <= heard, "{frame} came after {heard:?}");
+                frame["id"] == asked
+            });
+        }
+        writer.response(renaming);
+    }
+}
+
 #[test]
 fn a_stalled_client_stalls_nobody_and_misses_nothing() {
     let noise = || Reply::from([text(&"word ".repeat(40_000)), call("working_directory", json!({}))]);

@@ -83,43 +83,51 @@ async fn watch(client: Client, _: SessionWatch) -> Result {
 }
 
 async fn history(client: Client, params: SessionHistory) -> Result<HistoryPage> {
-    let SessionHistory { session_id: id, after_seq, before_seq, limit } = params;
-    let (store, from) = (store(&client)?, after_seq.map(first_after).transpose()?);
-    let limit = limit.unwrap_or(500).clamp(1, 10_000) as u64;
+    let (store, host) = (store(&client)?, client.host.clone());
     blocking(move || {
-        // Paging forward must reach the events ahead of a damaged stretch, which a count may trip over.
-        let end = match from {
-            Some(_) => before_seq.unwrap_or(u64::MAX),
-            None => store.count(&id)?.min(before_seq.unwrap_or(u64::MAX)),
-        };
-        let start = from.unwrap_or(end.saturating_sub(limit));
-        let (header, mut reader) = store.read(&id, start)?;
-        let (mut events, mut bytes, mut has_more) = (VecDeque::new(), 0, from.is_none() && start > 0);
-        'page: while start + (events.len() as u64) < end {
-            let lines = match reader.next() {
-                Ok(Some(lines)) => lines,
-                Ok(None) => break,
-                Err(error) if events.is_empty() || from.is_none() => return Err(error.into()),
-                Err(_) => return Ok(HistoryPage { header, events: events.into(), has_more: true }),
-            };
-            for event in lines.events(&id) {
-                let event = event?;
-                let is_full = from.is_some() && (events.len() as u64 == limit || bytes > PAGE_BYTES);
-                if event.seq >= end || is_full {
-                    has_more |= event.seq < end;
-                    break 'page;
-                }
-                bytes += event.data.get().len();
-                events.push_back(event);
-                while from.is_none() && bytes > PAGE_BYTES && events.len() > 1 {
-                    bytes -= events.pop_front().map_or(0, |oldest| oldest.data.get().len());
-                    has_more = true;
-                }
-            }
-        }
-        Ok(HistoryPage { header, events: events.into(), has_more })
+        let page = read_page(&*store, &params)?;
+        // An event is in the file a moment before it is published, and a client may subscribe from any that it reads.
+        host.live(&params.session_id).inspect(|live| live.wait_for_write());
+        Ok(page)
     })
     .await
+}
+
+fn read_page(store: &dyn Store, params: &SessionHistory) -> Result<HistoryPage> {
+    let &SessionHistory { session_id: ref id, after_seq, before_seq, limit } = params;
+    let from = after_seq.map(first_after).transpose()?;
+    let limit = limit.unwrap_or(500).clamp(1, 10_000) as u64;
+    // Paging forward must reach the events ahead of a damaged stretch, which a count may trip over.
+    let end = match from {
+        Some(_) => before_seq.unwrap_or(u64::MAX),
+        None => store.count(id)?.min(before_seq.unwrap_or(u64::MAX)),
+    };
+    let start = from.unwrap_or(end.saturating_sub(limit));
+    let (header, mut reader) = store.read(id, start)?;
+    let (mut events, mut bytes, mut has_more) = (VecDeque::new(), 0, from.is_none() && start > 0);
+    'page: while start + (events.len() as u64) < end {
+        let lines = match reader.next() {
+            Ok(Some(lines)) => lines,
+            Ok(None) => break,
+            Err(error) if events.is_empty() || from.is_none() => return Err(error.into()),
+            Err(_) => return Ok(HistoryPage { header, events: events.into(), has_more: true }),
+        };
+        for event in lines.events(id) {
+            let event = event?;
+            let is_full = from.is_some() && (events.len() as u64 == limit || bytes > PAGE_BYTES);
+            if event.seq >= end || is_full {
+                has_more |= event.seq < end;
+                break 'page;
+            }
+            bytes += event.data.get().len();
+            events.push_back(event);
+            while from.is_none() && bytes > PAGE_BYTES && events.len() > 1 {
+                bytes -= events.pop_front().map_or(0, |oldest| oldest.data.get().len());
+                has_more = true;
+            }
+        }
+    }
+    Ok(HistoryPage { header, events: events.into(), has_more })
 }
 
 fn with_status(client: &Client, info: SessionInfo) -> SessionInfo {

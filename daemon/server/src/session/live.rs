@@ -109,6 +109,11 @@ impl Live {
         self.synced.load(Ordering::Acquire) == self.journal.lock().changes
     }
 
+    /// Blocks until the events that are being written, if any, have been published.
+    pub fn wait_for_write(&self) {
+        drop(self.writer.lock());
+    }
+
     fn rests(&self, journal: &Journal) -> bool {
         journal.closed || (journal.turn.is_none() && journal.requests == 0 && Arc::strong_count(&self.pin) == 1)
     }

@@ -1,6 +1,7 @@
 """Events and deltas come once and in order, whatever happens."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -112,6 +113,24 @@ def test_a_reader_that_joins_while_an_event_is_on_its_way_gets_the_status_after_
     seen = asyncio.run(join())
     assert [item["type"] for item in seen] == ["delta", "session/title", "status"]
     assert seen[-1] == {"type": "status", "status": "running", "outstanding": False}
+
+
+def test_a_reader_that_starts_after_an_answer_that_is_still_on_its_way_gets_none_of_its_text(model: Model) -> None:
+    def dsh(*args: str) -> bytes:
+        """This blocks, so the client has yet to read the turn."""
+        return subprocess.check_output([os.environ["DSH_BIN"], *args])
+
+    async def first_text() -> str:
+        async with dshd.AsyncClient(shared=True) as client:
+            session = await client.session()
+            dsh("headless", "--session-id", session.id, "One")
+            last = json.loads(dsh("log", "tail", "--json", "-n1", session.id))
+            events = await client.events(session.id, after=last["seq"])
+            await session.run("Two")
+            return await anext(item["text"] async for item in events if item["type"] == "delta")
+
+    model.script(["Old"], ["New"])
+    assert asyncio.run(first_text()) == "New"
 
 
 def test_a_reader_that_stalls_catches_up_from_the_log(model: Model, monkeypatch: pytest.MonkeyPatch) -> None:

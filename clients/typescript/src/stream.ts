@@ -132,6 +132,10 @@ export class Stream implements AsyncIterableIterator<Item> {
       if (!(this.#cursor >= -1 && this.#cursor <= throughSeq)) {
         throw new DshError("invalid-params", `\`after\` must be from -1 to ${throughSeq}, the session's last event`);
       }
+      // An older subscription may still have been bringing an answer that ended before the cursor.
+      const after = this.#cursor;
+      const ended = tap.items.findLastIndex((item) => "seq" in item && item.seq <= after && endsAnswer(item));
+      tap.items = tap.items.filter(({ type }, at) => at > ended || type !== "delta");
       // The status belongs after `throughSeq`. An older subscription may be bringing that event, with or without it.
       const current: Status = { type: "status", status, outstanding };
       if (firstLive > throughSeq) tap.items.unshift(current);

@@ -65,6 +65,19 @@ scenario("a reader that joins while an event is on its way gets the status after
   assert.deepEqual(seen.at(-1), { type: "status", status: "running", outstanding: false });
 });
 
+scenario("a reader that starts after an answer that is still on its way gets none of its text", async (world) => {
+  await world.script([["Old"], ["New"]]);
+  const client = await world.connect({ shared: true });
+  const session = await client.session();
+  // These block, so the client has yet to read the turn.
+  const blocking = (...args: string[]) => execFileSync(process.env.DSH_BIN ?? "dsh", args, { encoding: "utf8" });
+  blocking("headless", "--session-id", session.id, "One");
+  const { seq } = JSON.parse(blocking("log", "tail", "--json", "-n1", session.id)) as protocol.Event;
+  const events = await client.events(session.id, { after: seq });
+  await session.run("Two");
+  assert.equal(text(await through(events, "turn/end")), "New");
+});
+
 scenario("a long reply comes whole, and a reader that stalls catches up from the log", async (world) => {
   const words = Array.from({ length: 50_000 }, (_, number) => `${number} `);
   await world.script([words]);

@@ -132,6 +132,10 @@ class AsyncStream(Batches):
             self._cursor = self._replay_through
         elif not -1 <= self._cursor <= through:
             raise DshError("invalid-params", f"`after` must be from -1 to {through}, the session's last event")
+        # An older subscription may still have been bringing an answer that ended before the cursor.
+        ends = (at for at, item in enumerate(tap.items) if item["type"] in ENDS_ANSWER and item["seq"] <= self._cursor)
+        ended = max(ends, default=0)
+        tap.items[:ended] = [item for item in tap.items[:ended] if item["type"] != "delta"]
         # The status belongs after `through`. An older subscription may be bringing that event, with or without it.
         current = {"type": "status", "status": joined["status"], "outstanding": joined.get("outstanding", False)}
         if first_live > through:

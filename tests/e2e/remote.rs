@@ -94,7 +94,7 @@ fn no_variable_crosses_but_those_that_the_config_names() {
     runtime.prompt("s", "Go on.");
     assert_contains(&crate::subagents::until_settled(&mut runtime).results()[0], "NAMED_TOKEN=meant\n");
     assert_contains(model.last().body, "an outside agent cannot work on the machine of `sh`");
-    let sent = String::from_utf8_lossy(&fs::read(tap).unwrap()).into_owned();
+    let sent = String::from_utf8_lossy_owned(fs::read(tap).unwrap());
     for private in [KEY, "unmeant", world.user.to_str().unwrap(), world.home.to_str().unwrap()] {
         assert!(!sent.contains(private), "{private} is in {sent}");
     }

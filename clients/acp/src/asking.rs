@@ -76,7 +76,7 @@ impl Dialog {
     /// A choice among options fits a permission request. A question without options is declined, which has the model
     /// ask it in its answer.
     async fn answer(mut self, QuestionAsked { id, call_id, questions }: QuestionAsked) -> Option<()> {
-        let mut answers = Some(Vec::new()).filter(|_| questions.iter().all(|question| !question.options.is_empty()));
+        let mut answers = questions.iter().all(|question| !question.options.is_empty()).then(Vec::new);
         for question in questions {
             let Some(so_far) = &mut answers else { break };
             let title = question.header.as_deref().unwrap_or("Question");

@@ -41,7 +41,7 @@ impl Access {
         let host = host.filter(|host| self.names.iter().any(|name| name.eq_ignore_ascii_case(host.host())));
         let host = host.ok_or("This server does not go by that name. See --public-url in `dsh web --help`.")?;
         let is_ours = |origin| origin == &self.origin || origin == &format!("http://{host}");
-        headers.get_all(ORIGIN).iter().all(is_ours).then_some(()).ok_or("Pages of other sites are not served.")
+        headers.get_all(ORIGIN).iter().all(is_ours).ok_or("Pages of other sites are not served.")
     }
 
     /// There is no cookie, which every other port of this host would be sent too.

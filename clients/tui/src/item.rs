@@ -157,7 +157,7 @@ impl Tool {
         let created = || created.unwrap_or_default().lines().map(|line| format!("+ {line}\n")).collect();
         let diff: String = if diff.is_empty() { created() } else { diff.clone() };
         let (corner, style) = (span("  └ ", DIM), if *is_error { BAD } else { DIM });
-        let answers = Some(text).filter(|_| self.name == "ask_user_question").and_then(|text| answers(text));
+        let answers = if self.name == "ask_user_question" { answers(text) } else { None };
         let text = answers.as_ref().unwrap_or(text);
         let (text, lines) = (text.trim_end(), text.trim_end().lines().count());
         if !diff.is_empty() {

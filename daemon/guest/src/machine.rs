@@ -161,7 +161,7 @@ async fn drain(stream: Option<Reader>) -> Result<String> {
     if let Some(stream) = stream {
         stream.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).await?;
     }
-    within_limit(&bytes).map(|()| String::from_utf8_lossy(&bytes).into())
+    within_limit(&bytes).map(|()| String::from_utf8_lossy_owned(bytes))
 }
 
 fn within_limit(bytes: &[u8]) -> Result<()> {

@@ -12,7 +12,7 @@ pub fn in_text(text: &str, from: &str, to: &str) -> String {
     for (at, _) in text.match_indices(from) {
         let (before, after) = (&text[..at], &text[at + from.len()..]);
         // A full stop may end the sentence instead.
-        let goes_on = after.strip_prefix('.').unwrap_or(after).starts_with(in_name);
+        let goes_on = after.trim_prefix('.').starts_with(in_name);
         if !goes_on && (!before.ends_with(in_name) || before.ends_with("\\n")) {
             moved.extend([&text[copied..at], to]);
             copied = at + from.len();

@@ -48,7 +48,7 @@ impl Row {
 
     /// Where the plugin is, if the name is a path. A relative one starts at the patch that inserted the row.
     pub fn path(&self) -> Option<std::path::PathBuf> {
-        let name = self.name.strip_prefix("file://").unwrap_or(&self.name);
+        let name = self.name.trim_prefix("file://");
         name.starts_with(['.', '/']).then(|| self.origins[0].directory.join(name).components().collect())
     }
 
@@ -62,7 +62,7 @@ impl Row {
 }
 
 fn short(name: &str) -> &str {
-    name.strip_prefix("@deepseek-ai/dsh-").unwrap_or(name)
+    name.trim_prefix("@deepseek-ai/dsh-")
 }
 
 impl Composition {

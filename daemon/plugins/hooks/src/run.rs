@@ -181,7 +181,7 @@ async fn execute(script: Script, input: Arc<str>, limit: Duration) -> Result<Ran
         Status::Signal { name, .. } => return Err(format!("it was killed by {name}").into()),
         Status::Lost(why) => return Err(why.into()),
     };
-    Ok(Ran { code, stdout: String::from_utf8_lossy(&stdout).into(), stderr: String::from_utf8_lossy(&stderr).into() })
+    Ok(Ran { code, stdout: String::from_utf8_lossy_owned(stdout), stderr: String::from_utf8_lossy_owned(stderr) })
 }
 
 async fn drain(stream: Option<Reader>, into: &mut Vec<u8>) {

@@ -192,7 +192,7 @@ pub fn read_small(path: &Path) -> Option<Vec<u8>> {
 }
 
 fn read_text(path: &Path) -> String {
-    String::from_utf8_lossy(&read_small(path).unwrap_or_default()).into_owned()
+    String::from_utf8_lossy_owned(read_small(path).unwrap_or_default())
 }
 
 /// Where a file that holds one path leads.

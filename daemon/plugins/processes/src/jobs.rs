@@ -60,7 +60,7 @@ impl Jobs for Local {
         let full = || {
             ToolError::new(format!("{MAX_RUNNING} jobs are running already; wait for one, or end one with job_kill"))
         };
-        (running < MAX_RUNNING).then_some(()).ok_or_else(full)
+        (running < MAX_RUNNING).ok_or_else(full)
     }
 
     fn adopt(&self, call: &Call, kind: &str, label: &str, child: Child) -> String {

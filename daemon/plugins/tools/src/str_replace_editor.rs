@@ -90,7 +90,7 @@ fn insertion(text: String, after: usize, new: String) -> Result<Action, ToolErro
     } else if after > lines.len() {
         return Err(ToolError::new(format!("insert_line must be from 0 to {}", lines.len())));
     }
-    let (head, tail, new) = (lines[..after].concat(), lines[after..].concat(), new.strip_suffix('\n').unwrap_or(&new));
+    let (head, tail, new) = (lines[..after].concat(), lines[after..].concat(), new.trim_suffix('\n'));
     let content =
         if head.is_empty() || head.ends_with('\n') { format!("{head}{new}\n{tail}") } else { format!("{head}\n{new}") };
     Ok(if text.is_empty() { Action::Write { content } } else { Action::Edit { old: text, new: content, all: false } })

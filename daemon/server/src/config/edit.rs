@@ -31,9 +31,9 @@ impl Patch<'_> {
             format!("{text}{gap}{block}")
         };
         // The array is in block style, or empty, or in brackets.
-        let emptied = text.match_indices("[]").map(|(at, _)| {
-            append(&[&text[..at], text[at + 2..].strip_prefix(newline).unwrap_or(&text[at + 2..])].concat())
-        });
+        let emptied = text
+            .match_indices("[]")
+            .map(|(at, _)| append(&[&text[..at], text[at + 2..].trim_prefix(newline)].concat()));
         let bracketed = text
             .rmatch_indices(']')
             .take(8)

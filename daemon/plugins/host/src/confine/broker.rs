@@ -263,7 +263,7 @@ fn open_as(call: &seccomp_notif, dir: i32, path: &Path, flags: i32) -> io::Resul
     let start = if dir == libc::AT_FDCWD { caller.join("cwd") } else { caller.join(format!("fd/{dir}")) };
     let (path, flags) = match path.strip_prefix("/proc/self") {
         Ok(own) => (caller.join(own), flags),
-        Err(_) if path.as_os_str().is_empty() => (start, 0),
+        Err(_) if path.is_empty() => (start, 0),
         Err(_) => (start.join(path), flags),
     };
     let file = OpenOptions::new().read(true).custom_flags(libc::O_PATH | flags).open(path)?;

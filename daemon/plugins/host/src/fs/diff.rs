@@ -31,7 +31,7 @@ pub fn hunks(old: &[u8], new: &[u8]) -> Vec<Hunk> {
     let diff = TextDiff::configure().timeout(TIME).diff_lines(&old, &new);
     let (mut hunks, mut room) = (Vec::new(), MAX_HUNK_BYTES);
     for ops in diff.grouped_ops(CONTEXT_LINES).iter().take(MAX_HUNKS) {
-        let side = |lines: String| cut(lines.strip_suffix('\n').unwrap_or(&lines), room / 2);
+        let side = |lines: String| cut(lines.trim_suffix('\n'), room / 2);
         let old = side(ops.iter().flat_map(|op| op.old_range()).filter_map(|line| diff.old_slice(line)).collect());
         let new = side(ops.iter().flat_map(|op| op.new_range()).filter_map(|line| diff.new_slice(line)).collect());
         let left = room.checked_sub(old.len() + new.len()).filter(|&left| left > 1024);

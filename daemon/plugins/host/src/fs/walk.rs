@@ -162,7 +162,7 @@ impl<'a> Walk<'a> {
     /// The name of a result.
     pub fn show(&self, real: &Path) -> String {
         match self.below_root(real) {
-            below if below.as_os_str().is_empty() => text::name(&self.shown_root),
+            below if below.is_empty() => text::name(&self.shown_root),
             below => text::name(&self.shown_root.join(below)),
         }
     }
@@ -173,7 +173,7 @@ impl<'a> Walk<'a> {
 
     fn below_root<'p>(&self, real: &'p Path) -> &'p Path {
         let below = real.as_os_str().as_bytes().get(self.root.as_os_str().len()..).unwrap_or_default();
-        OsStr::from_bytes(below.strip_prefix(b"/").unwrap_or(below)).as_ref()
+        OsStr::from_bytes(below.trim_prefix(b"/")).as_ref()
     }
 
     fn work(&self, visit: &mut dyn FnMut(Candidate), go_on: impl Fn() -> bool) {

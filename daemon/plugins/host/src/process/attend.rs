@@ -12,6 +12,7 @@ use super::temp;
 /// How long to wait, once the program has ended, for a stream that a background process holds open.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
+#[expect(clippy::result_large_err, reason = "`Ran` is nearly as large, so a box would save nothing")]
 pub async fn attend(child: Child, limits: Limits, cancel: &CancellationToken) -> Result<Ran, Left> {
     let (Child { stdout, stderr, process, .. }, Limits { timeout, may_leave, max_output_bytes, spill_dir }) =
         (child, limits);

@@ -44,7 +44,7 @@ const PASSING: &[&str] = &["per minute", "perminute", "per min", "per second", "
 /// `status` is absent for an error inside a stream.
 pub fn failure(status: Option<u16>, body: &str) -> Failure {
     let body = body.trim();
-    let json: Value = serde_json::from_str(body.strip_prefix("data:").unwrap_or(body)).unwrap_or_default();
+    let json: Value = serde_json::from_str(body.trim_prefix("data:")).unwrap_or_default();
     let json = json.get(0).or(json.get("response")).unwrap_or(&json);
     let error = json.get("error").filter(|error| !error.is_null()).unwrap_or(json);
     let said = [error, &error["message"], &json["message"], &error["detail"], &error["msg"]];

@@ -152,7 +152,7 @@ impl Decoder for Stream {
             let item = found.unwrap_or_else(|| self.add(kind, event.output_index, &text(event.item_id), answer));
             self.items[item].at
         };
-        match name.strip_prefix("response.").unwrap_or(&name) {
+        match name.trim_prefix("response.") {
             "error" | "failed" => {
                 answer.count(&value(event.response)["usage"]);
                 return Err(Problem::Reported);

@@ -168,7 +168,7 @@ impl Dispatcher {
         passed_on.ends_turn |= ends_turn;
         if is_error {
             let text = Block::join(&ended.content);
-            return Err(ToolError { message: text.strip_prefix("Error: ").unwrap_or(&text).into(), code: ended.error });
+            return Err(ToolError { message: text.trim_prefix("Error: ").into(), code: ended.error });
         }
         Ok(value.or(meta).unwrap_or_else(|| Block::join(&ended.content).into()))
     }

@@ -89,7 +89,7 @@ impl Modules {
             let is_entry = specifier == self.entry;
             return is_entry.then(|| self.entry.clone()).ok_or_else(|| format!("only `{API}` can be imported here"));
         };
-        let specifier = specifier.strip_prefix("file://").unwrap_or(specifier);
+        let specifier = specifier.trim_prefix("file://");
         if !specifier.starts_with(['.', '/']) {
             return Err(no_package(specifier));
         }

@@ -1,7 +1,7 @@
 # docker build -f packaging/Dockerfile -t dshd .
-FROM node:22-bookworm-slim AS node
+FROM node:26-bookworm-slim AS node
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 COPY --from=node /usr/local/ /usr/local/
 WORKDIR /source
 COPY . .

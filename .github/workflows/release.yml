@@ -12,14 +12,14 @@ jobs:
   build:
     # The binaries need a glibc no older than the one that they were built on.
     runs-on: ubuntu-24.04
-    container: rust:1.95-bookworm
+    container: rust:1.100-bookworm
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: actions/setup-node@v4
         with:
-          node-version: 22
+          node-version: 26
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: apt-get update && apt-get install -y python3-venv
       - run: packaging/release

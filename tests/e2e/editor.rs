@@ -320,13 +320,11 @@ fn the_editors_mcp_servers_give_tools_and_their_tokens_stay_out_of_the_log() {
     assert!(!world.dsh(&model, &["log", "cat", "s", "--json"]).ok().contains("hush-hush"));
 }
 
-/// acpx needs Node 22: `NODE=/path/to/node cargo test --test e2e acpx -- --ignored`.
 #[test]
-#[ignore = "needs Node 22 or later"]
 fn acpx_completes_a_task() {
     let (world, model) = (World::new(), Model::new(replies![bash("touch made"), text("All done.")]));
     let _daemon = world.daemon(&model);
-    let mut acpx = world.command(std::env::var("NODE").unwrap_or("node".into()), &model);
+    let mut acpx = world.command("node", &model);
     acpx.arg(counterpart("acp/node_modules/.bin/acpx")).args([
         "--agent",
         &format!("{DSH} acp"),

@@ -22,7 +22,7 @@ impl Page {
         let Some(directory) = directory else {
             return EMBEDDED.map(Self::Embedded).map_err(|why| {
                 anyhow!(
-                    "this dsh was built without its page, because {why}\nThe page needs Node.js 20.19 or later, npm \
+                    "this dsh was built without its page, because {why}\nThe page needs Node.js 26 or later, npm \
                      and its registry. With those, install dsh again; in a checkout, first `cargo clean -p dshd-browser`."
                 )
             });

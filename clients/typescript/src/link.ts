@@ -28,13 +28,11 @@ export type Call = <M extends keyof Methods>(method: M, params: Methods[M]["para
 export class Link {
   readonly #transport: Transport;
   readonly #waiting = new Map<number, { resolve(result: never): void; reject(error: DshError): void }>();
-  readonly #ended: Promise<void>;
+  readonly #ended = Promise.withResolvers<void>();
   #lastId = 0;
   #loss?: DshError;
 
   constructor(dial: Dial, receive: (link: Link, frame: Incoming) => void, lost: () => void) {
-    let markEnded: () => void;
-    this.#ended = new Promise((resolve) => (markEnded = resolve));
     this.#transport = dial(
       (message) => {
         const frame = JSON.parse(message) as Incoming | Answer;
@@ -46,7 +44,7 @@ export class Link {
         for (const waiter of this.#waiting.values()) waiter.reject(this.#loss);
         this.#waiting.clear();
         lost();
-        markEnded();
+        this.#ended.resolve();
       },
     );
   }
@@ -76,7 +74,7 @@ export class Link {
 
   close(): Promise<void> {
     if (this.isOpen) this.#transport.close();
-    return this.#ended;
+    return this.#ended.promise;
   }
 
   #settle({ id, result, error }: Answer): void {

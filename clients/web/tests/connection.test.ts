@@ -42,18 +42,18 @@ test("a dropped socket loses and repeats nothing", async ({ page, world }) => {
 });
 
 test("a session that starts while the list is on its way stays in the list", async ({ page, world }) => {
-  let deliver: (() => void) | undefined;
+  const held = Promise.withResolvers<() => void>();
   await page.routeWebSocket(/token/, (socket) =>
     socket.connectToServer().onMessage((message) => {
-      if (message.includes('"sessions":[]')) deliver = () => socket.send(message);
+      if (message.includes('"sessions":[]')) held.resolve(() => socket.send(message));
       else socket.send(message);
     }),
   );
   await page.goto(world.url);
-  await expect.poll(() => deliver).toBeDefined();
+  const deliver = await held.promise;
   await (await (await world.client()).session()).run("Theirs");
   await turn(page, "Mine");
-  deliver!();
+  deliver();
   await expect(page.locator(".sessions a")).toHaveText([/^Mine/, /^Theirs/]);
 });
 

@@ -6,6 +6,7 @@ use std::{
     process::Stdio,
 };
 
+use regex_lite::Regex;
 use serde_json::json;
 
 use crate::{
@@ -32,14 +33,12 @@ pub fn run() {
         call("edit", json!({"file_path": "a.txt", "old_string": "one", "new_string": "two"})),
     ];
     let files = called(&functions, Model::new(calls.map(Into::into).into()), 1);
-    // A name's hash picks one instance of a generic function. With another compiler or source it differs, and
-    // the name alone, which all instances share, still orders them roughly. The first rule that fits applies.
-    let exact = [&talk, &commands, &files].map(|sections| rules(sections, hashed));
-    let rough = [&talk, &commands].map(|sections| rules(sections, unhashed));
-    let rules = [exact.concat(), rough.concat()].concat();
+    // Crate hashes, and the back-references that their lengths shift, change with the compiler and the dependencies.
+    let changing = Regex::new("Cs[0-9A-Za-z]{8,11}_|B[0-9A-Za-z]{1,3}_").unwrap();
     let (mut seen, mut body) = (HashSet::new(), String::new());
-    for (files, patterns) in rules {
-        let new: Vec<_> = patterns.into_iter().filter(|it| seen.insert((files.clone(), it.clone()))).collect();
+    for (files, sections) in [talk, commands, files].into_iter().flatten() {
+        let patterns = sections.iter().map(|section| changing.replace_all(section, "*").into_owned());
+        let new: Vec<_> = patterns.filter(|it| seen.insert((files.clone(), it.clone()))).collect();
         if !new.is_empty() {
             body += &format!("{files}(\n{}\n)\n", new.join("\n"));
         }
@@ -73,27 +72,10 @@ fn functions(map: &str) -> Functions {
         let (file, section) = line.rsplit('/').next()?.strip_suffix(')')?.split_once(":(")?;
         let mut columns = line.split_whitespace().map(|number| u64::from_str_radix(number, 16).ok());
         let (address, size) = (columns.next()??, columns.nth(1)??);
-        // A generic function has one name in all its instances, so the crate that holds an instance narrows the pattern.
-        let holder = file.split('-').next()?;
-        let files = if holder.starts_with("lib") { format!("*{holder}-*:*") } else { format!("*/{holder}-*.o") };
+        // Several crates may hold an instance of a generic function, and only the one that ran is wanted.
+        let holder = file.split(['-', '.']).next()?;
+        let files = if holder.starts_with("lib") { format!("*{holder}-*:*") } else { format!("*/{holder}.*.o") };
         (size > 0 && section.starts_with(".text.")).then(|| (address, (files, section.into())))
     };
     map.lines().filter_map(function).collect()
-}
-
-fn rules(sections: &Sections, pattern: fn(&str) -> String) -> Vec<(String, Vec<String>)> {
-    sections.iter().map(|(files, all)| (files.clone(), all.iter().map(|it| pattern(it)).collect())).collect()
-}
-
-/// A Rust name, and the hash that it ends in.
-fn split(section: &str) -> Option<(&str, &str)> {
-    section.rsplit_once("17h").filter(|_| section.contains("._ZN"))
-}
-
-fn hashed(section: &str) -> String {
-    split(section).map_or(section.into(), |(_, hash)| format!(".text.*{hash}"))
-}
-
-fn unhashed(section: &str) -> String {
-    split(section).map_or(section.into(), |(name, _)| format!("{name}17h*"))
 }
